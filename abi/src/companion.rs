@@ -1,0 +1,154 @@
+//! The kernel that the partition pass puts beside each original, and what its name says.
+//!
+//! A new module variable would change the originals' machine code, so all that the runtime must
+//! know travels in a name: `<original>__smcc<version>_<traits>`. Starting with the original's name
+//! also keeps nvlink from dropping the companion as unreferenced.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumMessage, EnumString};
+
+/// Part of every name that smcc adds to a module.
+pub const MARK: &str = "__smcc";
+/// Changes with any change to these names, or to the parameters and queue in [`crate::dispatch`].
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Companion {
+    Twin(Twin),
+    /// An empty kernel that records why there is no twin.
+    Declined(Decline),
+    /// Made by a release with another [`VERSION`].
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Twin {
+    pub form: Form,
+    /// How many parameters the original has.
+    pub parameters: usize,
+    /// A precondition: the twin is right only if `blockDim.x` is a multiple of 32.
+    pub needs_whole_warps: bool,
+    /// Whether a block may wait for another.
+    pub polls: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A worker runs one block and ends with it.
+    Single,
+    /// A worker runs blocks until none is left, `width` of them interleaved at a time.
+    Loop { width: u32 },
+}
+
+/// The stable reasons for which a kernel gets no twin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Display, EnumString, EnumMessage)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Decline {
+    /// its blocks run in clusters
+    Cluster,
+    /// it reads the state of a cooperative launch
+    CooperativeGrid,
+    /// it calls through a pointer, and the callee may read block indices
+    IndirectCall,
+    /// it calls a function outside the module, which may read block indices
+    ExternalCall,
+    /// it declares a global or constant variable that a copy would not share
+    PrivateVariable,
+    /// its parameters leave no room for the twin's
+    ParameterSpace,
+    /// its static shared memory leaves no room for the twin's
+    SharedSpace,
+    /// it reads a special register for which a twin has no stand-in
+    SpecialRegister,
+    /// it has an instruction that smcc does not know
+    UnknownInstruction,
+    /// twins need sm_70, PTX ISA 6.3 and 64-bit addresses
+    OldTarget,
+    /// ptxas refused the twin, or changed the original's machine code beside it
+    Assembler,
+}
+
+impl Companion {
+    pub fn name(&self, original: &str) -> String {
+        format!("{original}{MARK}{VERSION}_{self}")
+    }
+
+    /// Splits a companion's name into the original's name and what it says. Other names give
+    /// nothing.
+    pub fn parse(name: &str) -> Option<(&str, Self)> {
+        let (original, suffix) = name.rsplit_once(MARK)?;
+        let (version, traits) = suffix.split_once('_')?;
+        let is_current = version.parse::<u32>().ok()? == VERSION;
+        let companion = Self::from_traits(traits).filter(|_| is_current);
+        Some((original, companion.unwrap_or(Self::Unknown)))
+    }
+
+    fn from_traits(traits: &str) -> Option<Self> {
+        if let Some(reason) = traits.strip_prefix("declined_") {
+            return reason.parse().ok().map(Self::Declined);
+        }
+        let mut words = traits.split('_').peekable();
+        let form = match words.next()? {
+            "single" => Form::Single,
+            other => {
+                let width = other.strip_prefix("loop")?.parse().ok().filter(|&it| it > 0)?;
+                Form::Loop { width }
+            }
+        };
+        let parameters = words.next()?.strip_prefix('p')?.parse().ok()?;
+        let needs_whole_warps = words.next_if_eq(&"warps").is_some();
+        let polls = words.next_if_eq(&"polls").is_some();
+        let twin = Twin { form, parameters, needs_whole_warps, polls };
+        words.next().is_none().then_some(Self::Twin(twin))
+    }
+}
+
+impl fmt::Display for Companion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Twin(Twin { form, parameters, needs_whole_warps, polls }) => {
+                let warps = if needs_whole_warps { "_warps" } else { "" };
+                let polls = if polls { "_polls" } else { "" };
+                match form {
+                    Form::Single => write!(f, "single_p{parameters}{warps}{polls}"),
+                    Form::Loop { width } => write!(f, "loop{width}_p{parameters}{warps}{polls}"),
+                }
+            }
+            Self::Declined(reason) => write!(f, "declined_{reason}"),
+            Self::Unknown => f.write_str("unknown"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip() {
+        let twin = |form, flag| Twin { form, parameters: 12, needs_whole_warps: flag, polls: flag };
+        for (companion, name) in [
+            (Companion::Twin(twin(Form::Single, false)), "k__smcc1_single_p12"),
+            (
+                Companion::Twin(twin(Form::Loop { width: 4 }, true)),
+                "k__smcc1_loop4_p12_warps_polls",
+            ),
+            (Companion::Declined(Decline::IndirectCall), "k__smcc1_declined_indirect_call"),
+        ] {
+            assert_eq!(companion.name("k"), name);
+            assert_eq!(Companion::parse(name), Some(("k", companion)));
+        }
+    }
+
+    #[test]
+    fn other_versions_and_traits_are_unknown() {
+        for name in ["k__smcc2_single_p1", "k__smcc1_single_p1_novel", "k__smcc1_loop0_p1"] {
+            assert_eq!(Companion::parse(name), Some(("k", Companion::Unknown)));
+        }
+        assert_eq!(Companion::parse("my__smcc_kernel"), None);
+    }
+}

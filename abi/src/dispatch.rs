@@ -1,0 +1,218 @@
+//! How a twin is launched: its queue, its extra parameters, and the size of its crew.
+//!
+//! The queue counts steps. A step is one block, or for a twin that interleaves, a few neighbouring
+//! blocks in one row of the grid. `docs/exactly-once.md` argues that the protocol runs every block once.
+
+use std::mem::offset_of;
+
+use crate::companion::{Form, Twin};
+
+/// SMs are told apart by `%smid` modulo this.
+pub const SM_SLOTS: usize = 256;
+
+/// The shared memory through which a worker's leader hands out what it has claimed. In a kernel
+/// that uses dynamic shared memory it lies after the kernel's own, whose alignment may matter.
+const MAILBOX_BYTES: u32 = 20;
+/// A chunk should outlast the claim that fetches it many times over.
+const CHUNK_CYCLES: u32 = 24_000;
+/// Bounds the imbalance when heavy blocks follow a run of light ones.
+const MAX_STEPS: u32 = 16;
+/// Looks at a queue that does not move, about a microsecond apart, before a waiting worker strays.
+const PATIENCE: u32 = 1 << 20;
+/// Keeps step numbers, and the claims past the last, within 32 bits.
+pub const MAX_BLOCKS: u64 = 1 << 30;
+
+/// The device memory that the workers of one launch share. A launch leaves it as it found it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Queue {
+    /// From the top: steps claimed (32 bits), workers seated (16), workers that have left (16).
+    pub word: u64,
+    /// Keeps the ranks out of the word's cache line.
+    padding: [u64; 15],
+    /// For each SM, the workers on it, plus [`Queue::CLOSED`] if it is outside the partition.
+    pub ranks: [u32; SM_SLOTS],
+}
+
+impl Queue {
+    pub const CLOSED: u32 = 1 << 31;
+    pub const RANKS_OFFSET: usize = offset_of!(Self, ranks);
+
+    /// An idle queue whose workers keep off the SMs in `closed`.
+    pub fn new(closed: impl IntoIterator<Item = usize>) -> Self {
+        let mut queue = Self { word: 0, padding: [0; 15], ranks: [0; SM_SLOTS] };
+        closed.into_iter().for_each(|sm| queue.ranks[sm] = Self::CLOSED);
+        queue
+    }
+}
+
+/// One parameter that a twin has after the original's. PTX names it `__smcc_<name>`.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub ptx_type: &'static str,
+    pub offset: usize,
+}
+
+macro_rules! dispatch {
+    ($($(#[$doc:meta])* $name:ident: $type:ident,)*) => {
+        /// The values of a twin's extra parameters.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[repr(C)]
+        pub struct Dispatch {
+            $($(#[$doc])* pub $name: $type,)*
+        }
+
+        impl Dispatch {
+            pub const PARAMETERS: &[Parameter] = &[$(Parameter {
+                name: stringify!($name),
+                ptx_type: stringify!($type),
+                offset: offset_of!(Self, $name),
+            },)*];
+
+            /// In the order of [`Self::PARAMETERS`].
+            pub fn values(&self) -> impl Iterator<Item = u64> {
+                [$(u64::from(self.$name),)*].into_iter()
+            }
+        }
+    };
+}
+
+dispatch! {
+    /// The device address of a [`Queue`] that no overlapping launch uses.
+    queue: u64,
+    /// The device address of a 64-bit count of the workers that ran outside the partition.
+    strays: u64,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    /// Blocks in a step.
+    grain: u32,
+    /// Steps in a row of the grid.
+    columns: u32,
+    /// With `shift_x`, divides by `columns`.
+    magic_x: u32,
+    shift_x: u32,
+    /// With `shift_y`, divides by `grid_y`.
+    magic_y: u32,
+    shift_y: u32,
+    steps: u32,
+    /// The first steps, which go to the workers by their index with no claim. It is the number of
+    /// workers, or else 0, and then workers must pass the gate.
+    dealt: u32,
+    /// The most steps in a chunk.
+    max_steps: u32,
+    /// 2^32 over twice the crew, with which chunks shrink toward the end of the queue.
+    taper: u32,
+    chunk_cycles: u32,
+    /// How many workers an SM seats.
+    gate: u32,
+    /// How many workers the whole partition seats.
+    crew: u32,
+    patience: u32,
+    /// The mailbox's offset in dynamic shared memory.
+    mailbox: u32,
+}
+
+/// Where a launch goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub partition_sms: u32,
+    /// At least `partition_sms`.
+    pub fence_sms: u32,
+    /// How many blocks of the twin an SM can hold at once; at least 1.
+    pub workers_per_sm: u32,
+}
+
+/// The dynamic shared memory of a twin whose original is launched with `bytes`.
+pub fn shared_bytes(bytes: u32) -> u32 {
+    mailbox_offset(bytes) + MAILBOX_BYTES
+}
+
+fn mailbox_offset(shared_bytes: u32) -> u32 {
+    shared_bytes.next_multiple_of(4)
+}
+
+impl Dispatch {
+    /// Plans a launch of 1 to [`MAX_BLOCKS`] blocks. Returns the twin's grid size and parameters,
+    /// in which the caller fills in `queue` and `strays`.
+    pub fn plan(twin: Twin, grid: [u32; 3], shared_bytes: u32, room: Room) -> (u32, Self) {
+        let [grid_x, grid_y, grid_z] = grid;
+        let capacity = room.partition_sms * room.workers_per_sm;
+        // Interleave only once there are more blocks than workers to give them to.
+        let grain = match twin.form {
+            Form::Single => 1,
+            Form::Loop { width } => (grid_x * grid_y * grid_z).div_ceil(capacity).min(width),
+        };
+        let columns = grid_x.div_ceil(grain);
+        let ((magic_x, shift_x), (magic_y, shift_y)) = (reciprocal(columns), reciprocal(grid_y));
+        let mut dispatch = Self {
+            grid_x,
+            grid_y,
+            grid_z,
+            grain,
+            columns,
+            magic_x,
+            shift_x,
+            magic_y,
+            shift_y,
+            steps: columns * grid_y * grid_z,
+            chunk_cycles: CHUNK_CYCLES,
+            patience: PATIENCE,
+            mailbox: mailbox_offset(shared_bytes),
+            ..Self::default()
+        };
+        let workers = match twin.form {
+            Form::Single => dispatch.plan_single(room),
+            Form::Loop { .. } => dispatch.plan_loop(twin.polls, room),
+        };
+        (workers, dispatch)
+    }
+
+    fn plan_single(&mut self, room: Room) -> u32 {
+        let spare_sms = room.fence_sms - room.partition_sms;
+        self.dealt = if spare_sms == 0 { self.steps } else { 0 };
+        // No worker takes a seat, so those on the spare SMs wait until the queue is empty.
+        self.crew = 1;
+        self.steps + spare_sms * room.workers_per_sm
+    }
+
+    fn plan_loop(&mut self, polls: bool, room: Room) -> u32 {
+        self.gate = self.steps.div_ceil(room.partition_sms).min(room.workers_per_sm);
+        self.crew = self.gate * room.partition_sms;
+        self.taper = u32::MAX / (2 * self.crew);
+        self.max_steps = if polls { 1 } else { MAX_STEPS };
+        // A worker on a spare SM could not give a dealt step back. And a dealt step starts only
+        // when its worker does, perhaps after later ones that wait for it and hold its place.
+        if room.fence_sms > room.partition_sms || (polls && self.steps > self.crew) {
+            return room.fence_sms * room.workers_per_sm;
+        }
+        self.dealt = self.steps.min(self.crew);
+        self.dealt
+    }
+}
+
+/// The `(magic, shift)` for which `n / divisor == (mul_hi(n, magic) + n) >> shift`, for any `n`
+/// under 2^31 (Granlund and Montgomery).
+fn reciprocal(divisor: u32) -> (u32, u32) {
+    let (divisor, shift) = (u64::from(divisor), divisor.next_power_of_two().ilog2());
+    (((((1 << shift) - divisor) << 32) / divisor + 1) as u32, shift)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reciprocals_divide_exactly() {
+        let most = MAX_BLOCKS as u32;
+        for divisor in (1..2000).chain([65_535, 65_537, most / 3, most - 1, most]) {
+            let (magic, shift) = reciprocal(divisor);
+            let last_multiple = most / divisor * divisor;
+            for n in [0, divisor - 1, divisor, last_multiple - 1, last_multiple, most] {
+                let high = ((u64::from(n) * u64::from(magic)) >> 32) as u32;
+                assert_eq!((high + n) >> shift, n / divisor, "{n} / {divisor}");
+            }
+        }
+    }
+}

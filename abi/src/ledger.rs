@@ -1,0 +1,111 @@
+//! The file in which a program's processes count their launches.
+//!
+//! It starts with [`SLOTS`] native 64-bit counters, which every process maps; slot 0 counts the
+//! slots given out. After them come [`Record`]s, appended as lines of JSON, that say what each slot
+//! counts. Nothing is written at exit, so a process that crashes loses no count.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumMessage};
+
+use crate::companion::Decline;
+
+pub const SLOTS: usize = 1 << 18;
+pub const COUNTER_BYTES: usize = SLOTS * size_of::<u64>();
+/// Counts the launches for which no slot was left.
+pub const OVERFLOW_SLOT: usize = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    Partition(Partition),
+    Counter { slot: usize, counts: Counted },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Partition {
+    /// As the program numbers it.
+    pub device: i32,
+    pub device_sms: u32,
+    /// The SMs that twins use, and that the program is told of.
+    pub sms: u32,
+    /// The SMs that other kernels use: `sms`, rounded up to what hardware can fence.
+    pub fence_sms: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Counted {
+    pub device: i32,
+    pub kernel: String,
+    pub event: Event,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Event {
+    Launch(Route, Reason),
+    /// A worker of a twin ran blocks on one of its fence's spare SMs.
+    Stray,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    Twin,
+    Fence,
+    /// Anywhere on the GPU, because the driver would not have it otherwise.
+    Unfenced,
+}
+
+/// The stable reasons for which a launch takes its route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumMessage)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    /// --route asks for it
+    Requested,
+    /// only a twin can keep to this number of SMs
+    ExactCount,
+    /// both routes were being timed
+    Trial,
+    /// it was the faster when both routes were timed
+    Faster,
+    /// it interleaves blocks, which is faster on a long grid
+    Interleaved,
+    /// the twin has not been timed, and is not expected to be faster
+    Unmeasured,
+    /// the twin could gain nothing on this launch
+    NoGain,
+    /// workers would keep a stream of higher priority waiting
+    Priority,
+    /// the kernel was not built by smcc
+    NoTwin,
+    #[strum(to_string = "{0}")]
+    Declined(Decline),
+    /// the twin is from another release of smcc
+    UnknownVersion,
+    /// it is a cooperative launch
+    CooperativeLaunch,
+    /// it is a cluster launch
+    ClusterLaunch,
+    /// it may overlap the launch before it
+    DependentLaunch,
+    /// the twin needs blockDim.x to be a multiple of 32
+    BlockShape,
+    /// the twin needs more shared memory or registers than the launch leaves
+    NoRoom,
+    /// the grid has more than 2^30 blocks
+    HugeGrid,
+    /// the launch call or one of its attributes has no counterpart for a twin
+    LaunchCall,
+    /// the program put it in a green context of its own, inside the fence
+    OwnGreenContext,
+    /// the driver refused the other route
+    Refused,
+}
+
+impl Reason {
+    pub fn explanation(&self) -> &'static str {
+        let text = match self {
+            Self::Declined(decline) => decline.get_documentation(),
+            _ => self.get_documentation(),
+        };
+        text.unwrap_or_default()
+    }
+}

@@ -1,0 +1,9 @@
+//! What the passes, the runtime and the driver must agree on. Plain data and arithmetic: no PTX,
+//! no CUDA, no LLVM.
+
+#![forbid(unsafe_code)]
+
+pub mod companion;
+pub mod dispatch;
+pub mod ledger;
+pub mod settings;

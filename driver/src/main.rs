@@ -1,0 +1,35 @@
+//! The `smcc` command: an nvcc, the two tools that it hooks inside nvcc, and its own subcommands.
+
+mod cache;
+mod cli;
+mod nvcc;
+mod process;
+mod rewrite;
+mod run;
+mod text;
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    dispatch(&arguments).unwrap_or_else(|error| {
+        eprintln!("smcc: error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
+    let called_as = arguments.first().and_then(|it| Path::new(it).file_name());
+    let rest = arguments.get(1..).unwrap_or_default();
+    match called_as.and_then(OsStr::to_str) {
+        Some("cicc") => nvcc::cicc::run(rest),
+        Some("ptxas") => nvcc::ptxas::run(rest),
+        Some("nvcc") => nvcc::run(rest),
+        _ if rest.first().is_none_or(|it| cli::names_subcommand(it)) => cli::run(arguments),
+        _ => nvcc::run(rest),
+    }
+}

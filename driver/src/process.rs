@@ -1,0 +1,37 @@
+//! Finding the real tools, and ending as another process did.
+
+use std::env;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
+
+use anyhow::{Context, Result};
+
+/// The first `name` that is not smcc itself: on `PATH`, else under `CUDA_HOME`.
+pub fn real_tool(name: &str) -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let home = env::var_os("CUDA_HOME").map(|home| Path::new(&home).join("bin"));
+    let mut candidates = env::split_paths(&path).chain(home).map(|folder| folder.join(name));
+    candidates.find(|tool| tool.is_file() && !is_smcc(tool)).with_context(|| {
+        format!("found no {name}: put a CUDA toolkit's bin folder on PATH, or set CUDA_HOME")
+    })
+}
+
+pub fn is_smcc(tool: &Path) -> bool {
+    let Ok(target) = tool.canonicalize() else { return false };
+    target.ends_with("smcc") || env::current_exe().is_ok_and(|this| this == target)
+}
+
+/// The exit code of a process that has ended. If a signal ended it, the same signal ends this one.
+pub fn exit_like(status: ExitStatus) -> ExitCode {
+    if let Some(signal) = status.signal() {
+        let no_core = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: plain system calls. The limit keeps this process's core from replacing the other's.
+        unsafe {
+            libc::setrlimit(libc::RLIMIT_CORE, &no_core);
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+    ExitCode::from(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)
+}

@@ -1,0 +1,55 @@
+//! What smcc writes for people and tools to read.
+
+use std::fs::Permissions;
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use smcc_passes::Remark;
+
+pub fn demangle(name: &str) -> String {
+    // The demangler also takes bare type codes, and would turn a kernel named `f` into `float`.
+    let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
+    symbol.and_then(|it| it.demangle(&Default::default()).ok()).unwrap_or_else(|| name.to_owned())
+}
+
+pub fn print_remarks(remarks: &[Remark]) {
+    // One write, so that the lines of a parallel build do not mix.
+    let line = |it: &Remark| format!("smcc: remark: {}: {}\n", demangle(&it.kernel), it.outcome);
+    eprint!("{}", remarks.iter().map(line).collect::<String>());
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_file(path, [serde_json::to_string_pretty(value)?.as_str(), "\n"])
+}
+
+/// Writes a file whole or not at all. `-` is standard output.
+pub fn write_file<P: AsRef<[u8]>>(path: &Path, pieces: impl IntoIterator<Item = P>) -> Result<()> {
+    let write_to = |sink: &mut dyn Write| {
+        let mut sink = BufWriter::with_capacity(1 << 20, sink);
+        pieces.into_iter().try_for_each(|piece| sink.write_all(piece.as_ref()))?;
+        sink.flush()
+    };
+    let write = || {
+        if path == Path::new("-") {
+            return write_to(&mut std::io::stdout().lock());
+        }
+        // A rename would replace a link, a pipe or a device instead of writing to it.
+        if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+            return write_to(&mut std::fs::File::create(path)?);
+        }
+        let mut file = draft_beside(path)?;
+        write_to(&mut file)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A temporary file that can be renamed to `path`.
+pub fn draft_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
+    let permissions = path.metadata().map_or(Permissions::from_mode(0o666), |it| it.permissions());
+    tempfile::Builder::new().permissions(permissions).tempfile_in(path.parent().unwrap_or(path))
+}

@@ -1,0 +1,8 @@
+//! The transformations. Each takes text and gives text and remarks; none does I/O.
+
+#![forbid(unsafe_code)]
+
+pub mod partition;
+mod remark;
+
+pub use remark::{Obstacle, Outcome, Remark};

@@ -1,0 +1,73 @@
+//! Copies a body, with the block and grid indices replaced by registers.
+
+use smcc_abi::companion::{MARK, VERSION};
+use smcc_ptx::{Body, Class, Edits, Instruction, Meaning};
+
+use super::facts::Survey;
+
+/// Each special register that differs in a twin, and the register that stands in for it.
+pub(super) const STAND_INS: [(&str, &str); 6] = [
+    ("%ctaid.x", "%smcc_block_x"),
+    ("%ctaid.y", "%smcc_block_y"),
+    ("%ctaid.z", "%smcc_block_z"),
+    ("%nctaid.x", "%smcc_grid_x"),
+    ("%nctaid.y", "%smcc_grid_y"),
+    ("%nctaid.z", "%smcc_grid_z"),
+];
+
+pub(super) fn stand_in(special: &str) -> Option<&'static str> {
+    STAND_INS.iter().find(|(name, _)| *name == special).map(|(_, register)| *register)
+}
+
+/// The name of the copy of a device function that takes the stand-ins as its last parameters.
+pub(super) fn function_name(original: &str) -> String {
+    format!("{original}{MARK}{VERSION}_indexed")
+}
+
+/// Appends the statements of `body`. Given `instead_of_ending`, that replaces `ret` and `exit`.
+pub(super) fn statements(
+    survey: &Survey<'_>,
+    body: &Body<'_>,
+    instead_of_ending: Option<&'static str>,
+    output: &mut String,
+) {
+    let mut edits = Edits::default();
+    // Debug sections name these labels, and must go on meaning the original's.
+    body.labels.iter().filter(|label| !label.is_used).for_each(|label| edits.remove(label.span));
+    for instruction in &body.instructions {
+        for term in body.inputs(instruction).iter().filter(|it| it.meaning == Meaning::Special) {
+            if let Some(register) = stand_in(body.text(term.span)) {
+                edits.replace(term.span, register);
+            }
+        }
+        match (instruction.opcode.class, instead_of_ending) {
+            (Class::Return | Class::Exit, Some(text)) => {
+                edits.replace(instruction.opcode_span, text)
+            }
+            (Class::Call, _) => _ = redirect_call(survey, body, instruction, &mut edits),
+            _ => {}
+        }
+    }
+    edits.apply(body.source, body.span, output);
+}
+
+/// Makes a call to a function that reads the indices call its copy.
+fn redirect_call(
+    survey: &Survey<'_>,
+    body: &Body<'_>,
+    instruction: &Instruction<'_>,
+    edits: &mut Edits<'_>,
+) -> Option<()> {
+    let call = body.call(instruction)?;
+    let id = survey.calls.resolve(body, call.callee).filter(|&id| survey.needs_copy(id))?;
+    edits.replace(call.callee.span, function_name(survey.calls.functions[id].0.name));
+    let indices = STAND_INS.map(|(_, register)| register).join(", ");
+    match call.arguments {
+        Some(list) => match body.terms(std::slice::from_ref(list)).last() {
+            Some(last) => edits.insert(last.span.end, format!(", {indices}")),
+            None => edits.insert(list.span.inside().end, indices),
+        },
+        None => edits.insert(call.callee.span.end, format!(", ({indices})")),
+    }
+    Some(())
+}

@@ -1,0 +1,138 @@
+//! Writes twins and the functions that they call, around the device code in `device/`.
+
+use std::collections::BTreeSet;
+
+use smcc_abi::companion::{Form, MARK};
+use smcc_abi::dispatch::{Dispatch, Queue, SM_SLOTS};
+use smcc_ptx::{Body, Edits, Function, FunctionId};
+
+use super::facts::{Facts, Survey};
+use super::form::Plan;
+use super::{copy, interleave};
+
+// The device code has these two figures written out.
+const _: () = assert!(Queue::RANKS_OFFSET == 128 && SM_SLOTS == 256);
+
+/// The copies of device functions that the twins of a module share.
+pub(super) fn functions(survey: &Survey<'_>, copies: &BTreeSet<FunctionId>) -> String {
+    let module = survey.module;
+    let mut text = String::new();
+    let present: BTreeSet<_> = module.functions().map(|it| it.name).collect();
+    let mut definitions = String::new();
+    for (function, body) in copies.iter().map(|&id| &survey.calls.functions[id]) {
+        let name = copy::function_name(function.name);
+        if present.contains(name.as_str()) {
+            continue;
+        }
+        let indices = copy::STAND_INS.map(|(_, register)| format!(".reg .b32 {register}"));
+        let signature = signature(module.source, function, &name, &indices);
+        text += &format!("\n{signature};\n");
+        definitions += &format!("\n{signature}\n{{");
+        copy::statements(survey, body, None, &mut definitions);
+        definitions += "}\n";
+    }
+    text + &definitions
+}
+
+/// An empty kernel, whose name is all that it has to say.
+pub(super) fn marker(kernel: &Function<'_>, name: &str) -> String {
+    format!("\n{}.entry {name}()\n{{\n\tret;\n}}\n", linkage(kernel))
+}
+
+pub(super) fn twin(
+    survey: &Survey<'_>,
+    kernel: &Function<'_>,
+    body: &Body<'_>,
+    plan: &Plan<'_>,
+    name: &str,
+    original_registers: Option<u32>,
+) -> String {
+    let parameters = Dispatch::PARAMETERS.iter();
+    let parameters: Vec<_> =
+        parameters.map(|it| format!(".param .{} {MARK}_{}", it.ptx_type, it.name)).collect();
+    let signature = signature(body.source, kernel, name, &parameters);
+    let mut text = format!("\n{}{signature}\n", linkage(kernel));
+    if let (Some(registers), None) = (original_registers, kernel.directive(".maxnreg")) {
+        text += &format!(".maxnreg {}\n", register_limit(registers, plan.twin.form));
+    }
+    text += "{\n";
+    let template = match plan.twin.form {
+        Form::Single => include_str!("device/single.ptx"),
+        Form::Loop { .. } => include_str!("device/loop.ptx"),
+    };
+    expand(template, &mut text, &|hole, text| match (hole, plan.twin.form) {
+        ("step", Form::Single) => one_block(survey, body, None, text),
+        ("step", Form::Loop { width: 1 }) => one_block(survey, body, Some("bra $smcc_done"), text),
+        ("step", Form::Loop { width }) => interleave::step(body, &plan.graph, width, text),
+        ("mailbox", _) => plan.mailbox.locate(text),
+        ("settle", _) => settle(plan, text),
+        _ => unreachable!("the device code has no hole named {hole}"),
+    });
+    text + "}\n"
+}
+
+/// Appends `template`, without its comments, and with `fill` called for each `<<hole>>` line.
+pub(super) fn expand(template: &str, text: &mut String, fill: &dyn Fn(&str, &mut String)) {
+    let is_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with("//");
+    for line in template.lines().filter(is_code) {
+        match line.strip_prefix("<<").and_then(|rest| rest.strip_suffix(">>")) {
+            Some("start") => expand(include_str!("device/start.ptx"), text, fill),
+            Some("wait") => expand(include_str!("device/wait.ptx"), text, fill),
+            Some("locate") => expand(include_str!("device/locate.ptx"), text, fill),
+            Some(hole) => fill(hole, text),
+            None => text.extend([line, "\n"]),
+        }
+    }
+}
+
+fn one_block(
+    survey: &Survey<'_>,
+    body: &Body<'_>,
+    ending: Option<&'static str>,
+    text: &mut String,
+) {
+    *text += "\t{";
+    copy::statements(survey, body, ending, text);
+    *text += "\t}\n";
+}
+
+/// Appends what must happen between one block and the next, so that they cannot meet.
+fn settle(plan: &Plan<'_>, text: &mut String) {
+    if plan.facts.contains(Facts::ASYNC_COPY) {
+        *text += "\tcp.async.wait_all;\n";
+    }
+    // A polling worker must not claim early: what it holds may be waiting for what it would take.
+    if plan.facts.contains(Facts::SHARED_MEMORY) || plan.twin.polls {
+        *text += "\tbar.sync \t0;\n";
+    } else if plan.facts.intersects(Facts::COLLECTIVE | Facts::BARRIER) {
+        *text += "\tbar.warp.sync \t-1;\n";
+    }
+}
+
+/// The most registers that a thread can have, with as many warps resident as the original's count
+/// allows. A quarter of an SM has 512 for each lane, given out in eights to at most 16 warps.
+fn register_limit(original: u32, form: Form) -> u32 {
+    // Interleaving keeps more loads in flight with fewer warps, and 64 still fits any block.
+    let least = if matches!(form, Form::Loop { width: 2.. }) { 64 } else { 32 };
+    let warps = 512 / original.clamp(least, 256).next_multiple_of(8);
+    (512 / warps / 8 * 8).min(255)
+}
+
+/// The signature of `function`, renamed and with more parameters.
+fn signature(source: &str, function: &Function<'_>, name: &str, parameters: &[String]) -> String {
+    let added = parameters.join(",\n\t");
+    let mut edits = Edits::default();
+    edits.replace(function.name_span, name);
+    match function.parameters.last() {
+        Some(last) => edits.insert(last.span.end, format!(",\n\t{added}")),
+        None => edits.replace(function.parameter_list, format!("(\n\t{added}\n)")),
+    }
+    let mut text = String::new();
+    edits.apply(source, function.signature, &mut text);
+    text
+}
+
+/// A twin links as its original does, so that the linker keeps or merges both alike.
+fn linkage(kernel: &Function<'_>) -> String {
+    if kernel.linkage.is_empty() { String::new() } else { format!("{} ", kernel.linkage) }
+}

@@ -1,0 +1,189 @@
+//! What a body does that matters to a twin, with all that it calls.
+
+use bitflags::bitflags;
+use rustc_hash::FxHashMap;
+use smcc_ptx::{
+    Body, CallGraph, Class, FunctionId, FunctionKind, Instruction, Meaning, Module, ParseError,
+    Space, Term, Variable,
+};
+
+use super::{copy, in_order};
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(super) struct Facts: u32 {
+        const READS_INDICES = 1 << 0;
+        const SHARED_MEMORY = 1 << 1;
+        const BARRIER = 1 << 2;
+        const COLLECTIVE = 1 << 3;
+        const ASYNC_COPY = 1 << 4;
+        /// Looks for what another block writes: in a loop, that may be a wait.
+        const OBSERVES = 1 << 5;
+        const EXIT = 1 << 6;
+        const NAMED_BARRIER = 1 << 7;
+        const BLOCK_STATE = 1 << 8;
+        const CLUSTER = 1 << 9;
+        const COOPERATIVE_GRID = 1 << 10;
+        const INDIRECT_CALL = 1 << 11;
+        const EXTERNAL_CALL = 1 << 12;
+        const PRIVATE_VARIABLE = 1 << 13;
+        const SPECIAL_REGISTER = 1 << 14;
+        const UNKNOWN_INSTRUCTION = 1 << 15;
+    }
+}
+
+/// The driver's own device functions, whose effect does not depend on the block that calls them.
+const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
+
+/// Special registers, without a suffix or number, that mean in a twin what they do in the original.
+const UNAFFECTED: [&str; 18] = [
+    "%tid",
+    "%ntid",
+    "%laneid",
+    "%warpid",
+    "%nwarpid",
+    "%smid",
+    "%nsmid",
+    "%gridid",
+    "%lanemask_eq",
+    "%lanemask_le",
+    "%lanemask_lt",
+    "%lanemask_ge",
+    "%lanemask_gt",
+    "%clock",
+    "%clock_hi",
+    "%globaltimer",
+    "%globaltimer_lo",
+    "%globaltimer_hi",
+];
+
+/// What the kernels of a module have in common.
+pub(super) struct Survey<'m> {
+    pub module: &'m Module<'m>,
+    pub calls: CallGraph<'m>,
+    pub shared_variables: FxHashMap<&'m str, &'m Variable<'m>>,
+    /// For each device function, with all that it can reach.
+    functions: Vec<Facts>,
+}
+
+impl<'m> Survey<'m> {
+    pub fn new(module: &'m Module<'m>) -> Result<Self, ParseError> {
+        let defined = module.functions().filter(|it| it.body.is_some());
+        let functions: Vec<_> = defined.filter(|it| it.kind == FunctionKind::Device).collect();
+        let functions = in_order(&functions, |&it| Ok((it, Body::parse(module.source, it)?)))?;
+        let shared = module.variables().filter(|it| it.space == Space::Shared);
+        let mut survey = Self {
+            module,
+            calls: CallGraph::new(module, functions),
+            shared_variables: shared.map(|it| (it.name, it)).collect(),
+            functions: Vec::new(),
+        };
+        let bodies = survey.calls.functions.iter().map(|(_, body)| body);
+        let mut facts: Vec<_> = bodies.map(|body| survey.of_body(body).0).collect();
+        survey.calls.propagate(&mut facts, |caller, &callee| {
+            let before = std::mem::replace(caller, *caller | callee);
+            before != *caller
+        });
+        survey.functions = facts;
+        Ok(survey)
+    }
+
+    /// Whether twins call a copy of this function, which takes the indices as parameters.
+    pub fn needs_copy(&self, function: FunctionId) -> bool {
+        self.functions[function].contains(Facts::READS_INDICES)
+    }
+
+    pub fn of_callees(&self, body: &Body<'_>) -> Facts {
+        let calls = body.instructions.iter().filter_map(|it| body.call(it));
+        calls
+            .filter_map(|it| self.calls.resolve(body, it.callee))
+            .map(|id| self.functions[id])
+            .collect()
+    }
+
+    /// The facts of a body, callees aside: in all, and for each instruction.
+    pub fn of_body(&self, body: &Body<'_>) -> (Facts, Vec<Facts>) {
+        let mut is_read = vec![false; body.register_count];
+        body.instructions
+            .iter()
+            .flat_map(|it| body.reads(it))
+            .for_each(|it| is_read[it.index()] = true);
+        let of_instruction = |instruction| {
+            let terms = body.terms(body.operands(instruction)).iter();
+            let of_terms = terms.map(|term| self.of_term(body, instruction, term)).collect();
+            self.of_opcode(body, instruction, &is_read) | of_terms
+        };
+        let each: Vec<Facts> = body.instructions.iter().map(of_instruction).collect();
+        let of_variables = body.variables.iter().map(|variable| match variable.space {
+            Space::Shared => Facts::SHARED_MEMORY,
+            Space::Global | Space::Constant => Facts::PRIVATE_VARIABLE,
+            _ => Facts::empty(),
+        });
+        (each.iter().copied().chain(of_variables).collect(), each)
+    }
+
+    fn of_opcode(&self, body: &Body<'_>, instruction: &Instruction<'_>, is_read: &[bool]) -> Facts {
+        let opcode = instruction.opcode;
+        let is_shared = opcode.text.contains(".shared");
+        let of_class = match opcode.class {
+            Class::Load if !is_shared && opcode.observes_other_threads() => Facts::OBSERVES,
+            Class::Atomic
+                if !is_shared && body.writes(instruction).any(|it| is_read[it.index()]) =>
+            {
+                Facts::OBSERVES
+            }
+            Class::Fence if !opcode.has("cta") => Facts::OBSERVES,
+            Class::Hint if opcode.name == "nanosleep" => Facts::OBSERVES,
+            Class::Barrier if is_whole_block_barrier(body, instruction) => Facts::BARRIER,
+            Class::Barrier => Facts::NAMED_BARRIER,
+            Class::Collective => Facts::COLLECTIVE,
+            Class::AsyncCopy => Facts::ASYNC_COPY,
+            Class::Exit => Facts::EXIT,
+            Class::BlockState => Facts::BLOCK_STATE,
+            Class::Cluster => Facts::CLUSTER,
+            Class::Unknown => Facts::UNKNOWN_INSTRUCTION,
+            Class::Call => match body.call(instruction).map(|call| call.callee) {
+                Some(callee) if self.calls.resolve(body, callee).is_some() => Facts::empty(),
+                Some(callee) if SYSTEM_CALLS.contains(&body.text(callee.span)) => Facts::empty(),
+                Some(callee) if callee.meaning == Meaning::Symbol => Facts::EXTERNAL_CALL,
+                _ => Facts::INDIRECT_CALL,
+            },
+            _ => Facts::empty(),
+        };
+        if is_shared { of_class | Facts::SHARED_MEMORY } else { of_class }
+    }
+
+    fn of_term(&self, body: &Body<'_>, instruction: &Instruction<'_>, term: &Term) -> Facts {
+        let text = body.text(term.span);
+        match term.meaning {
+            Meaning::Symbol if self.shared_variables.contains_key(text) => Facts::SHARED_MEMORY,
+            // It would hide one of the twin's own registers.
+            Meaning::Register(_) if text.starts_with("%smcc_") => Facts::SPECIAL_REGISTER,
+            // Early PTX reads indices as 16 bits, which a 32-bit stand-in does not allow.
+            Meaning::Special if copy::stand_in(text).is_some() => {
+                if instruction.opcode.text.ends_with("16") {
+                    Facts::SPECIAL_REGISTER
+                } else {
+                    Facts::READS_INDICES
+                }
+            }
+            Meaning::Special => {
+                let stem = text.split(|it: char| it == '.' || it.is_ascii_digit()).next();
+                match stem.unwrap_or(text) {
+                    stem if UNAFFECTED.contains(&stem) => Facts::empty(),
+                    "%envreg" => Facts::COOPERATIVE_GRID,
+                    stem if stem.contains("cluster") => Facts::CLUSTER,
+                    _ => Facts::SPECIAL_REGISTER,
+                }
+            }
+            _ => Facts::empty(),
+        }
+    }
+}
+
+/// Whether it is barrier 0 with no thread count, as `__syncthreads` and its voting forms are.
+fn is_whole_block_barrier(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
+    let inputs = body.outputs_and_inputs(instruction).1;
+    let without_count = if instruction.opcode.has("red") { 2 } else { 1 };
+    inputs.len() == without_count && body.literal(&inputs[0]) == Some(0)
+}

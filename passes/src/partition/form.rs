@@ -1,0 +1,97 @@
+//! Chooses the fastest form of twin that is safe for a kernel, or declines.
+
+use smcc_abi::companion::{Decline, Form, Twin};
+use smcc_abi::dispatch::Dispatch;
+use smcc_ptx::{Body, FlowGraph, Function, Module, Rows};
+
+use super::facts::{Facts, Survey};
+use super::mailbox::Mailbox;
+use super::{contraction, interleave, parking};
+use crate::{Obstacle, Outcome};
+
+const DECLINES: [(Facts, Decline); 7] = [
+    (Facts::UNKNOWN_INSTRUCTION, Decline::UnknownInstruction),
+    (Facts::CLUSTER, Decline::Cluster),
+    (Facts::COOPERATIVE_GRID, Decline::CooperativeGrid),
+    (Facts::SPECIAL_REGISTER, Decline::SpecialRegister),
+    (Facts::INDIRECT_CALL, Decline::IndirectCall),
+    (Facts::EXTERNAL_CALL, Decline::ExternalCall),
+    (Facts::PRIVATE_VARIABLE, Decline::PrivateVariable),
+];
+
+const CLUSTER_DIRECTIVES: [&str; 4] =
+    [".explicitcluster", ".reqnctapercluster", ".maxclusterrank", ".blocksareclusters"];
+
+pub(super) struct Plan<'m> {
+    pub twin: Twin,
+    pub outcome: Outcome,
+    /// Of the kernel and all that it calls.
+    pub facts: Facts,
+    pub graph: FlowGraph,
+    pub mailbox: Mailbox<'m>,
+}
+
+pub(super) fn choose<'m>(
+    survey: &'m Survey<'m>,
+    kernel: &Function<'_>,
+    body: &Body<'_>,
+) -> Result<Plan<'m>, Decline> {
+    let (own, each) = survey.of_body(body);
+    let callees = survey.of_callees(body);
+    let facts = own | callees;
+    check(survey.module, kernel, facts)?;
+    let mailbox = Mailbox::place(survey, body, facts)?;
+
+    let graph = FlowGraph::new(body);
+    let cyclic = graph.cyclic_nodes();
+    let looped = graph.nodes.iter().zip(&cyclic).filter(|(_, cyclic)| **cyclic);
+    let looped: Facts =
+        looped.flat_map(|(node, _)| &each[node.instructions.clone()]).copied().collect();
+    let polls = (looped | callees).contains(Facts::OBSERVES);
+
+    let products = contraction::Products::find(body, &graph);
+    let rows = if facts.contains(Facts::BLOCK_STATE) {
+        Err(Obstacle::BlockState)
+    } else if facts.contains(Facts::NAMED_BARRIER) {
+        Err(Obstacle::NamedBarrier)
+    } else if callees.intersects(Facts::EXIT | Facts::BARRIER | Facts::COLLECTIVE) {
+        Err(Obstacle::CalleeControl)
+    } else if !products.survive_loop {
+        Err(Obstacle::Contraction)
+    } else {
+        parking::check(kernel, body, &graph)
+    };
+    let (form, outcome) = match rows {
+        Ok(_) => {
+            let may_interleave = products.survive_interleaving && !cyclic.contains(&true);
+            let width = if may_interleave { interleave::width(body, facts) } else { 1 };
+            (Form::Loop { width }, Outcome::Loop { width })
+        }
+        Err(reason) => (Form::Single, Outcome::Single { reason }),
+    };
+    let needs_whole_warps = rows == Ok(Rows::WholeWarps);
+    let twin = Twin { form, parameters: kernel.parameters.len(), needs_whole_warps, polls };
+    Ok(Plan { twin, outcome, facts, graph, mailbox })
+}
+
+fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(), Decline> {
+    if module.architecture < 70 || module.version < (6, 3) || module.address_bits != 64 {
+        return Err(Decline::OldTarget);
+    }
+    if CLUSTER_DIRECTIVES.iter().any(|name| kernel.directive(name).is_some()) {
+        return Err(Decline::Cluster);
+    }
+    if let Some(&(_, reason)) = DECLINES.iter().find(|(fact, _)| facts.contains(*fact)) {
+        return Err(reason);
+    }
+    let limit = if module.version >= (8, 1) { 32_764 } else { 4096 };
+    let own = kernel.parameters.iter().map(|it| (it.align, it.bytes));
+    let added = (align_of::<Dispatch>() as u64, size_of::<Dispatch>() as u64);
+    let bytes = own.chain([added]).try_fold(0_u64, |offset, (align, bytes)| {
+        offset.checked_next_multiple_of(align)?.checked_add(bytes)
+    });
+    if bytes.is_none_or(|bytes| bytes > limit) {
+        return Err(Decline::ParameterSpace);
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! The partition pass: a twin beside each kernel.
+//!
+//! The hardware alone decides where and when a kernel's blocks run. A twin's blocks are workers,
+//! which take the original's blocks from a queue, so that software decides:
+//!
+//! ```text
+//! .entry k(p)                    .entry k__smcc1_loop1_p1(p, queue, grid, ...)
+//!     mov %r, %ctaid.x;              while the queue gives a block:
+//!     ...                                mov %r, %smcc_block_x;
+//!     ret;                               ...
+//!                                        bra next block;
+//! ```
+//!
+//! The pass only appends. The originals, and the functions that they call, are not touched.
+
+mod contraction;
+mod copy;
+mod emit;
+mod facts;
+mod form;
+mod interleave;
+mod mailbox;
+mod parking;
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use smcc_abi::companion::{Companion, Decline};
+use smcc_ptx::{Body, Edits, Function, FunctionId, Item, Module, ParseError, Span};
+
+use self::facts::Survey;
+use crate::{Outcome, Remark};
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'o> {
+    /// Chooses kernels by name. Without it, all are chosen.
+    pub select: Option<&'o (dyn Fn(&str) -> bool + Sync)>,
+    /// The registers that ptxas gave each original. Its twin is held to the same occupancy.
+    pub registers: Option<&'o HashMap<String, u32>>,
+    /// Declines every kernel for this reason.
+    pub decline: Option<Decline>,
+}
+
+#[derive(Debug)]
+pub struct Rewrite {
+    /// Text to append to the source, piece by piece.
+    pub additions: Vec<String>,
+    /// One for each chosen kernel, in the module's order.
+    pub remarks: Vec<Remark>,
+}
+
+impl Rewrite {
+    /// The rewritten module, piece by piece.
+    pub fn after<'r>(&'r self, source: &'r str) -> impl Iterator<Item = &'r str> {
+        std::iter::once(source).chain(self.additions.iter().map(String::as_str))
+    }
+}
+
+/// What the pass made for one kernel.
+struct Made {
+    text: String,
+    remark: Remark,
+    /// The device functions of which the twin calls a copy.
+    copies: Vec<FunctionId>,
+}
+
+pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
+    let module = Module::parse(source)?;
+    let survey = Survey::new(&module)?;
+    let companions: FxHashMap<_, _> =
+        module.kernels().filter_map(|it| Some((Companion::parse(it.name)?.0, it.name))).collect();
+    let kernels: Vec<_> = module
+        .kernels()
+        .filter(|it| Companion::parse(it.name).is_none())
+        .filter(|it| options.select.is_none_or(|select| select(it.name)))
+        .collect();
+    let made = in_order(&kernels, |kernel| match companions.get(kernel.name) {
+        Some(&companion) => {
+            let remark = remark(kernel, companion.to_owned(), Outcome::Kept);
+            Ok(Made { text: String::new(), remark, copies: Vec::new() })
+        }
+        None => Ok(rewrite(&survey, kernel, &Body::parse(source, kernel)?, options)),
+    })?;
+
+    let copies: BTreeSet<_> = made.iter().flat_map(|it| &it.copies).copied().collect();
+    let mut additions = vec![emit::functions(&survey, &copies)];
+    let mut remarks = Vec::new();
+    for Made { text, remark, .. } in made {
+        additions.push(text);
+        remarks.push(remark);
+    }
+    Ok(Rewrite { additions, remarks })
+}
+
+/// The source without anything that [`run`] added to it.
+pub fn originals(source: &str) -> Result<Cow<'_, str>, ParseError> {
+    let is_added = |item: &Item<'_>| matches!(item, Item::Function(function) if Companion::parse(function.name).is_some());
+    let module = Module::parse(source)?;
+    let mut added = module.items.iter().filter(|(_, item)| is_added(item)).peekable();
+    if added.peek().is_none() {
+        return Ok(Cow::Borrowed(source));
+    }
+    let (mut edits, mut text) = (Edits::default(), String::new());
+    added.for_each(|(span, _)| edits.remove(*span));
+    edits.apply(source, Span { start: 0, end: source.len() as u32 }, &mut text);
+    Ok(Cow::Owned(text))
+}
+
+fn rewrite(
+    survey: &Survey<'_>,
+    kernel: &Function<'_>,
+    body: &Body<'_>,
+    options: Options<'_>,
+) -> Made {
+    match options.decline.map_or_else(|| form::choose(survey, kernel, body), Err) {
+        Ok(plan) => {
+            let name = Companion::Twin(plan.twin).name(kernel.name);
+            let registers = options.registers.and_then(|all| all.get(kernel.name)).copied();
+            let mut copies = survey.calls.reachable_from(body);
+            // A limit on a kernel also binds what it calls, which the originals may share.
+            let registers = registers.filter(|_| copies.is_empty());
+            let text = emit::twin(survey, kernel, body, &plan, &name, registers);
+            copies.retain(|&id| survey.needs_copy(id));
+            Made { text, remark: remark(kernel, name, plan.outcome), copies }
+        }
+        Err(reason) => {
+            let name = Companion::Declined(reason).name(kernel.name);
+            let text = emit::marker(kernel, &name);
+            let remark = remark(kernel, name, Outcome::Declined { reason });
+            Made { text, remark, copies: Vec::new() }
+        }
+    }
+}
+
+fn remark(kernel: &Function<'_>, companion: String, outcome: Outcome) -> Remark {
+    Remark { kernel: kernel.name.to_owned(), companion, outcome }
+}
+
+/// Maps in parallel. Of several errors the first in the input wins, whichever thread is faster.
+fn in_order<T: Sync, U: Send>(
+    items: &[T],
+    map: impl Fn(&T) -> Result<U, ParseError> + Sync + Send,
+) -> Result<Vec<U>, ParseError> {
+    items.par_iter().map(map).collect::<Vec<_>>().into_iter().collect()
+}

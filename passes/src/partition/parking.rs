@@ -1,0 +1,65 @@
+//! Whether a thread can wait for the next block instead of exiting.
+//!
+//! Barriers and warp collectives wait for every thread that has not exited. In a looping twin a
+//! thread that returns does not exit, so this would hang, or meet a thread of another block:
+//!
+//! ```text
+//! if (i >= n) return;
+//! __syncthreads();
+//! ```
+//!
+//! It cannot happen where all the threads of the block run each barrier equally often, and all the
+//! lanes of a warp run each collective equally often. Nor can it at a collective that such a barrier
+//! must follow, since no thread finishes while another has a barrier ahead of it.
+
+use smcc_ptx::{Body, Class, FlowGraph, Function, PostDominators, Rows, Uniformity, Variance};
+
+use crate::Obstacle;
+
+/// Returns the weakest assumption under which the kernel can loop.
+pub(super) fn check(
+    kernel: &Function<'_>,
+    body: &Body<'_>,
+    graph: &FlowGraph,
+) -> Result<Rows, Obstacle> {
+    let synchronises = |class| matches!(class, Class::Barrier | Class::Collective);
+    if !body.instructions.iter().any(|it| synchronises(it.opcode.class)) {
+        return Ok(Rows::AnyLength);
+    }
+    let post_dominators = PostDominators::new(graph);
+    let assuming = |rows| {
+        let uniformity = Uniformity::new(kernel, body, graph, &post_dominators, rows);
+        check_nodes(body, graph, &post_dominators, &uniformity).map(|()| rows)
+    };
+    assuming(Rows::AnyLength).or_else(|obstacle| match obstacle {
+        Obstacle::ExitBeforeCollective => assuming(Rows::WholeWarps),
+        _ => Err(obstacle),
+    })
+}
+
+fn check_nodes(
+    body: &Body<'_>,
+    graph: &FlowGraph,
+    post_dominators: &PostDominators,
+    uniformity: &Uniformity,
+) -> Result<(), Obstacle> {
+    let dead_ends = (0..graph.nodes.len()).filter(|&node| !post_dominators.reaches_exit(node));
+    // For each node, whether every path from its start to the exit passes a barrier.
+    let mut barrier_ahead = vec![false; graph.nodes.len()];
+    let mut verdict = Ok(());
+    for node in post_dominators.backward_order().iter().copied().chain(dead_ends) {
+        let mut ahead = post_dominators.immediate(node).is_some_and(|next| barrier_ahead[next]);
+        for instruction in body.instructions[graph.nodes[node].instructions.clone()].iter().rev() {
+            match (instruction.opcode.class, uniformity.of_instruction(node, instruction)) {
+                (Class::Barrier, Variance::Block) => ahead |= instruction.guard.is_none(),
+                (Class::Barrier, _) => return Err(Obstacle::ExitBeforeBarrier),
+                (Class::Collective, Variance::Thread) if !ahead => {
+                    verdict = Err(Obstacle::ExitBeforeCollective);
+                }
+                _ => {}
+            }
+        }
+        barrier_ahead[node] = ahead;
+    }
+    verdict
+}

@@ -1,0 +1,73 @@
+//! Which device functions a body can reach.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::body::Body;
+use crate::instruction::{Meaning, Term};
+use crate::module::{Function, Item, Module};
+
+/// An index into [`CallGraph::functions`].
+pub type FunctionId = usize;
+
+/// The direct calls among a module's device functions. Kernels are roots and are never called, so
+/// their bodies are not kept here.
+#[derive(Debug)]
+pub struct CallGraph<'m> {
+    pub functions: Vec<(&'m Function<'m>, Body<'m>)>,
+    ids: FxHashMap<&'m str, FunctionId>,
+    callees: Vec<Vec<FunctionId>>,
+}
+
+impl<'m> CallGraph<'m> {
+    /// `functions` are the device functions that `module` defines.
+    pub fn new(module: &'m Module<'m>, functions: Vec<(&'m Function<'m>, Body<'m>)>) -> Self {
+        let mut ids: FxHashMap<_, _> = functions.iter().map(|(it, _)| it.name).zip(0..).collect();
+        for (_, item) in &module.items {
+            if let Item::Alias { name, target } = item
+                && let Some(&id) = ids.get(target)
+            {
+                ids.insert(name, id);
+            }
+        }
+        let mut graph = Self { functions, ids, callees: Vec::new() };
+        graph.callees =
+            graph.functions.iter().map(|(_, it)| graph.called_by(it).collect()).collect();
+        graph
+    }
+
+    /// The function that a call's target names, unless the call is indirect or leaves the module.
+    pub fn resolve(&self, body: &Body<'_>, callee: Term) -> Option<FunctionId> {
+        self.ids.get(body.text(callee.span)).copied().filter(|_| callee.meaning == Meaning::Symbol)
+    }
+
+    /// Every function that `body` calls, directly or through others, in ascending order.
+    pub fn reachable_from(&self, body: &Body<'_>) -> Vec<FunctionId> {
+        let (mut seen, mut pending) = (FxHashSet::default(), Vec::from_iter(self.called_by(body)));
+        while let Some(id) = pending.pop() {
+            if seen.insert(id) {
+                pending.extend(&self.callees[id]);
+            }
+        }
+        let mut reachable = Vec::from_iter(seen);
+        reachable.sort_unstable();
+        reachable
+    }
+
+    /// Turns a fact about each function into one about all that it can reach. `absorb` merges a
+    /// callee's fact into its caller's, and says whether that changed anything.
+    pub fn propagate<T: Clone>(&self, facts: &mut [T], absorb: impl Fn(&mut T, &T) -> bool) {
+        let mut callers = vec![Vec::new(); facts.len()];
+        for (caller, callees) in self.callees.iter().enumerate() {
+            callees.iter().for_each(|&callee| callers[callee].push(caller));
+        }
+        let mut pending = Vec::from_iter(0..facts.len());
+        while let Some(callee) = pending.pop() {
+            let fact = facts[callee].clone();
+            pending.extend(callers[callee].iter().filter(|&&it| absorb(&mut facts[it], &fact)));
+        }
+    }
+
+    fn called_by(&self, body: &Body<'_>) -> impl Iterator<Item = FunctionId> {
+        body.instructions.iter().filter_map(|it| self.resolve(body, body.call(it)?.callee))
+    }
+}

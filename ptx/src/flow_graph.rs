@@ -1,0 +1,117 @@
+//! Control flow within a function. Its basic blocks are called nodes, since a block is a group of
+//! threads everywhere else.
+
+use std::ops::Range;
+
+use crate::body::Body;
+use crate::opcode::Class;
+
+#[derive(Debug, Default)]
+pub struct Node {
+    /// Indices into [`Body::instructions`].
+    pub instructions: Range<usize>,
+    /// Where the last instruction goes, then where a false guard falls through to.
+    pub successors: Vec<usize>,
+    pub predecessors: Vec<usize>,
+}
+
+/// Node 0 is the entry. The last node is the exit: it is empty, and every `ret` and `exit` leads
+/// to it. A `trap` leads nowhere.
+#[derive(Debug)]
+pub struct FlowGraph {
+    pub nodes: Vec<Node>,
+}
+
+impl FlowGraph {
+    pub fn new(body: &Body<'_>) -> Self {
+        let end = body.instructions.len();
+        let mut starts = vec![0, end];
+        starts.extend(body.jumps.iter().map(|&(_, target)| target));
+        starts.extend((1..end).filter(|&next| ends_node(body.instructions[next - 1].opcode.class)));
+        starts.sort_unstable();
+        starts.dedup();
+
+        let node_of = |instruction| starts.partition_point(|&start| start <= instruction) - 1;
+        let exit = starts.len() - 1;
+        let mut nodes: Vec<Node> = (0..=exit)
+            .map(|node| starts[node]..*starts.get(node + 1).unwrap_or(&end))
+            .map(|instructions| Node { instructions, ..Node::default() })
+            .collect();
+        let mut add_edge = |from: usize, to: usize| {
+            nodes[from].successors.push(to);
+            nodes[to].predecessors.push(from);
+        };
+        for &(branch, target) in &body.jumps {
+            add_edge(node_of(branch), node_of(target));
+        }
+        for node in 0..exit {
+            let last = &body.instructions[starts[node + 1] - 1];
+            if matches!(last.opcode.class, Class::Return | Class::Exit) {
+                add_edge(node, exit);
+            }
+            if last.guard.is_some() || !ends_node(last.opcode.class) {
+                add_edge(node, node + 1);
+            }
+        }
+        Self { nodes }
+    }
+
+    pub fn exit(&self) -> usize {
+        self.nodes.len() - 1
+    }
+
+    /// The nodes that the entry reaches, each before its successors unless a cycle forbids it.
+    pub fn forward_order(&self) -> Vec<usize> {
+        self.reverse_postorder(0, |node| &node.successors)
+    }
+
+    /// For each node, whether it lies on a cycle that the entry reaches (Kosaraju's algorithm).
+    pub fn cyclic_nodes(&self) -> Vec<bool> {
+        let order = self.forward_order();
+        let mut cyclic = vec![false; self.nodes.len()];
+        let mut component = vec![None; self.nodes.len()];
+        let mut reachable = cyclic.clone();
+        order.iter().for_each(|&node| reachable[node] = true);
+        for root in order {
+            if component[root].is_some() {
+                continue;
+            }
+            component[root] = Some(root);
+            let mut pending = vec![root];
+            while let Some(node) = pending.pop() {
+                for &before in self.nodes[node].predecessors.iter().filter(|&&it| reachable[it]) {
+                    if component[before].is_none() {
+                        component[before] = Some(root);
+                        pending.push(before);
+                    }
+                    cyclic[before] |= component[before] == Some(root);
+                }
+            }
+        }
+        cyclic
+    }
+
+    pub(crate) fn reverse_postorder(&self, root: usize, next: fn(&Node) -> &[usize]) -> Vec<usize> {
+        let mut seen = vec![false; self.nodes.len()];
+        seen[root] = true;
+        let (mut order, mut path) = (Vec::new(), vec![(root, next(&self.nodes[root]).iter())]);
+        while let Some((node, rest)) = path.last_mut() {
+            match rest.find(|&&it| !seen[it]) {
+                Some(&unseen) => {
+                    seen[unseen] = true;
+                    path.push((unseen, next(&self.nodes[unseen]).iter()));
+                }
+                None => {
+                    order.push(*node);
+                    path.pop();
+                }
+            }
+        }
+        order.reverse();
+        order
+    }
+}
+
+fn ends_node(class: Class) -> bool {
+    matches!(class, Class::Branch | Class::BranchTable | Class::Return | Class::Exit | Class::Trap)
+}

@@ -1,0 +1,141 @@
+//! What each instruction of the PTX ISA does, as far as a rewriter cares.
+
+use crate::variable::Space;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Its results depend on its operands alone, and it has no other effect.
+    Arithmetic,
+    /// Arithmetic that reads or writes the thread's hidden carry flag.
+    Carry,
+    Load,
+    Store,
+    /// A read-modify-write that returns the old value.
+    Atomic,
+    /// A read-modify-write that returns nothing.
+    Reduction,
+    Fence,
+    /// Prefetches, sleeps and the like, which change no value.
+    Hint,
+    /// `cp.async`, which a thread can wait for by itself.
+    AsyncCopy,
+    /// A barrier among the threads of a block.
+    Barrier,
+    /// An exchange or a rendezvous among the lanes of a warp.
+    Collective,
+    /// Changes state that only the end of the block restores: mbarriers, tensor memory, register
+    /// reallocation, stack allocation, dependent launch.
+    BlockState,
+    /// Reaches another block of the cluster.
+    Cluster,
+    Branch,
+    BranchTable,
+    Call,
+    Return,
+    Exit,
+    Trap,
+    Unknown,
+}
+
+/// An instruction's name with its modifiers, such as `ld.global.nc.f32`.
+#[derive(Clone, Copy, Debug)]
+pub struct Opcode<'a> {
+    pub text: &'a str,
+    pub name: &'a str,
+    pub class: Class,
+}
+
+impl<'a> Opcode<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        let mut opcode = Self { text, name: leading_word(text), class: Class::Unknown };
+        opcode.class = opcode.classify();
+        opcode
+    }
+
+    /// The modifiers, without their dots.
+    pub fn modifiers(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.text.split('.').skip(1).map(leading_word)
+    }
+
+    pub fn has(&self, modifier: &str) -> bool {
+        self.modifiers().any(|it| it == modifier)
+    }
+
+    pub fn has_any(&self, modifiers: &[&str]) -> bool {
+        self.modifiers().any(|it| modifiers.contains(&it))
+    }
+
+    /// The first state space that it names. A load or store that names none is generic.
+    pub fn space(&self) -> Option<Space> {
+        self.modifiers().find_map(Space::named)
+    }
+
+    /// Whether this load is meant to see what another thread writes while the kernel runs.
+    pub fn observes_other_threads(&self) -> bool {
+        self.class == Class::Load && self.has_any(&["volatile", "relaxed", "acquire", "cv", "cg"])
+    }
+
+    /// Whether a first operand that is not an address receives a result.
+    pub(crate) fn writes_first_operand(&self) -> bool {
+        match self.class {
+            Class::Barrier => self.has("red"),
+            Class::Collective => self.name != "bar",
+            Class::Hint | Class::AsyncCopy | Class::Branch | Class::BranchTable => false,
+            _ => true,
+        }
+    }
+
+    fn classify(&self) -> Class {
+        match self.name {
+            "add" | "sub" | "mad" if self.has("cc") => Class::Carry,
+            "addc" | "subc" | "madc" => Class::Carry,
+            "abs" | "add" | "and" | "bfe" | "bfi" | "bfind" | "bmsk" | "brev" | "clz" | "cnot"
+            | "copysign" | "cos" | "createpolicy" | "cvt" | "cvta" | "div" | "dp2a" | "dp4a"
+            | "ex2" | "fma" | "fns" | "isspacep" | "istypep" | "lg2" | "lop3" | "mad" | "mad24"
+            | "max" | "min" | "mov" | "mul" | "mul24" | "neg" | "not" | "or" | "popc" | "prmt"
+            | "rcp" | "rem" | "rsqrt" | "sad" | "selp" | "set" | "setp" | "shf" | "shl" | "shr"
+            | "sin" | "slct" | "sqrt" | "sub" | "szext" | "tanh" | "testp" | "xor" | "vabsdiff"
+            | "vabsdiff2" | "vabsdiff4" | "vadd" | "vadd2" | "vadd4" | "vavrg2" | "vavrg4"
+            | "vmad" | "vmax" | "vmax2" | "vmax4" | "vmin" | "vmin2" | "vmin4" | "vset"
+            | "vset2" | "vset4" | "vshl" | "vshr" | "vsub" | "vsub2" | "vsub4" => Class::Arithmetic,
+
+            "st" | "red" if self.has("async") => Class::Cluster,
+            "barrier" if self.has("cluster") => Class::Cluster,
+            "mapa" | "getctarank" | "clusterlaunchcontrol" => Class::Cluster,
+
+            "st" if self.has("bulk") => Class::BlockState,
+            "cp" if self.has_any(&["bulk", "mbarrier"]) => Class::BlockState,
+            "alloca" | "griddepcontrol" | "mbarrier" | "multimem" | "setmaxnreg"
+            | "stackrestore" | "stacksave" | "tcgen05" | "tensormap" | "wgmma" => Class::BlockState,
+
+            "ld" | "ldu" | "suld" | "suq" | "tex" | "tld4" | "txq" => Class::Load,
+            "st" | "sust" | "discard" => Class::Store,
+            "atom" => Class::Atomic,
+            "red" | "sured" => Class::Reduction,
+            "fence" | "membar" => Class::Fence,
+            "applypriority" | "brkpt" | "nanosleep" | "pmevent" | "prefetch" | "prefetchu" => {
+                Class::Hint
+            }
+            "cp" => Class::AsyncCopy,
+
+            "bar" if self.has("warp") => Class::Collective,
+            "bar" | "barrier" => Class::Barrier,
+            "activemask" | "elect" | "ldmatrix" | "match" | "mma" | "movmatrix" | "redux"
+            | "shfl" | "stmatrix" | "vote" | "wmma" => Class::Collective,
+
+            "bra" => Class::Branch,
+            "brx" => Class::BranchTable,
+            "call" => Class::Call,
+            "ret" => Class::Return,
+            "exit" => Class::Exit,
+            "trap" => Class::Trap,
+            _ => Class::Unknown,
+        }
+    }
+}
+
+/// PTX allows white space and comments between modifiers.
+fn leading_word(text: &str) -> &str {
+    let end = text.bytes().position(|byte| matches!(byte, b'.' | b'/' | ..=b' '));
+    &text[..end.unwrap_or(text.len())]
+}

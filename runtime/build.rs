@@ -1,0 +1,5 @@
+fn main() {
+    // A program may define driver functions of its own, as stubs that call what `dlsym` gives them.
+    // The address of a hook must mean the hook even then.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
+}

@@ -1,0 +1,105 @@
+//! The driver's functions that the runtime calls. Those that take only values, handles and
+//! references are safe.
+
+#![allow(non_snake_case)]
+
+use std::ffi::{c_char, c_void};
+
+use cudarc::driver::sys::{
+    CUdevResource, CUdevResourceType, CUdevice_attribute, CUfunction_attribute, CUlaunchAttributeID,
+};
+
+use super::{
+    Context, Device, Event, Executable, Function, Graph, GreenContext, KernelNode, LaunchConfig,
+    Module, Node, Status, Stream,
+};
+
+/// Calls the function that libcuda exports as `$symbol`, in a context that allows unsafe calls.
+macro_rules! call_real {
+    ($symbol:expr, $($argument:ident: $type:ty),*) => {{
+        let address = $symbol.address();
+        if address.is_null() {
+            $crate::cuda::Status::NOT_FOUND
+        } else {
+            type Real = unsafe extern "C" fn($($type),*) -> $crate::cuda::Status;
+            std::mem::transmute::<*mut std::ffi::c_void, Real>(address)($($argument),*)
+        }
+    }};
+}
+pub(crate) use call_real;
+
+macro_rules! declare {
+    ($([$($safety:tt)?] $name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        pub $($safety)? fn $name($($argument: $type),*) -> Status {
+            static SYMBOL: super::Symbol = super::Symbol::new(concat!(stringify!($name), "\0"));
+            // SAFETY: the signature is cuda.h's, and any raw pointer is the caller's to vouch for.
+            unsafe { call_real!(SYMBOL, $($argument: $type),*) }
+        }
+    )*};
+}
+
+declare! {
+    [] cuDeviceGetAttribute(value: &mut i32, attribute: CUdevice_attribute, device: Device);
+    [] cuDevicePrimaryCtxRetain(context: &mut Context, device: Device);
+    [] cuDevicePrimaryCtxRelease_v2(device: Device);
+    [] cuDevicePrimaryCtxSetFlags_v2(device: Device, flags: u32);
+    [] cuCtxGetCurrent(context: &mut Context);
+    [] cuCtxGetDevice(device: &mut Device);
+    [] cuCtxPushCurrent_v2(context: Context);
+    [] cuCtxPopCurrent_v2(context: &mut Context);
+    [] cuCtxSynchronize();
+    [] cuThreadExchangeStreamCaptureMode(mode: &mut u32);
+
+    [] cuDeviceGetDevResource(device: Device, resource: &mut CUdevResource, kind: CUdevResourceType);
+    [unsafe] cuDevSmResourceSplitByCount(groups: *mut CUdevResource, count: &mut u32, all: &CUdevResource, rest: &mut CUdevResource, flags: u32, least: u32);
+    [unsafe] cuDevResourceGenerateDesc(description: &mut usize, resources: *const CUdevResource, count: u32);
+    [unsafe] cuGreenCtxCreate(green: &mut GreenContext, description: usize, device: Device, flags: u32);
+    [] cuGreenCtxDestroy(green: GreenContext);
+    [] cuGreenCtxGetDevResource(green: GreenContext, resource: &mut CUdevResource, kind: CUdevResourceType);
+    [] cuGreenCtxStreamCreate(stream: &mut Stream, green: GreenContext, flags: u32, priority: i32);
+    [] cuCtxFromGreenCtx(context: &mut Context, green: GreenContext);
+
+    [] cuMemAlloc_v2(address: &mut u64, bytes: usize);
+    [] cuMemFree_v2(address: u64);
+    [unsafe] cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Stream);
+    [unsafe] cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Stream);
+    [unsafe] cuMemHostRegister_v2(host: *const c_void, bytes: usize, flags: u32);
+    [] cuMemHostGetDevicePointer_v2(address: &mut u64, host: usize, flags: u32);
+
+    [] cuStreamDestroy_v2(stream: Stream);
+    [] cuStreamGetCtx(stream: Stream, context: &mut Context);
+    [] cuStreamGetGreenCtx(stream: Stream, green: &mut GreenContext);
+    [] cuStreamGetId(stream: Stream, id: &mut u64);
+    [] cuStreamGetPriority(stream: Stream, priority: &mut i32);
+    [] cuStreamIsCapturing(stream: Stream, status: &mut u32);
+    [] cuStreamSynchronize(stream: Stream);
+    [] cuStreamWaitEvent(stream: Stream, event: Event, flags: u32);
+    [] cuStreamCreate(stream: &mut Stream, flags: u32);
+    [] cuEventCreate(event: &mut Event, flags: u32);
+    [] cuEventDestroy_v2(event: Event);
+    [] cuEventElapsedTime(milliseconds: &mut f32, start: Event, end: Event);
+    [] cuEventQuery(event: Event);
+    [] cuEventRecord(event: Event, stream: Stream);
+
+    [unsafe] cuModuleLoadData(module: &mut Module, image: *const c_char);
+    [] cuModuleGetFunctionCount(count: &mut u32, module: Module);
+    [unsafe] cuModuleEnumerateFunctions(functions: *mut Function, count: u32, module: Module);
+    [] cuKernelGetName(name: &mut usize, kernel: Function);
+    [unsafe] cuKernelGetFunction(function: &mut Function, kernel: Function);
+    [] cuFuncGetAttribute(value: &mut i32, attribute: CUfunction_attribute, function: Function);
+    [] cuFuncGetModule(module: &mut Module, function: Function);
+    [] cuFuncGetName(name: &mut usize, function: Function);
+    [] cuFuncGetParamInfo(function: Function, index: usize, offset: &mut usize, bytes: &mut usize);
+    [] cuFuncLoad(function: Function);
+    [] cuFuncSetAttribute(function: Function, attribute: CUfunction_attribute, value: i32);
+    [] cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: &mut i32, function: Function, threads: i32, shared_bytes: usize);
+    [unsafe] cuLaunchKernelEx(config: &LaunchConfig, function: Function, parameters: *const *const c_void, extra: *const *const c_void);
+
+    [unsafe] cuGraphGetNodes(graph: Graph, nodes: *mut Node, count: &mut usize);
+    [] cuGraphNodeGetType(node: Node, kind: &mut u32);
+    [] cuGraphChildGraphNodeGetGraph(node: Node, graph: &mut Graph);
+    [] cuGraphKernelNodeGetAttribute(node: Node, attribute: CUlaunchAttributeID, value: &mut [u64; 8]);
+    [] cuGraphKernelNodeGetParams_v2(node: Node, parameters: &mut KernelNode);
+    [unsafe] cuGraphKernelNodeSetParams_v2(node: Node, parameters: &KernelNode);
+    [unsafe] cuGraphExecKernelNodeSetParams_v2(executable: Executable, node: Node, parameters: &KernelNode);
+}

@@ -1,0 +1,138 @@
+//! Modules, functions and launches.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use cudarc::driver::sys::{
+    CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
+};
+
+use super::{Function, Module, Packed, Result, Slot, Stream, api, get};
+
+/// The sizes of a launch, laid out as every driver structure has them.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// `CUlaunchAttribute`, with room for ids that are newer than cudarc's enum.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Attribute {
+    pub id: u32,
+    pub value: [u64; 8],
+}
+
+/// `CUlaunchConfig`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct LaunchConfig {
+    pub geometry: Geometry,
+    pub stream: Stream,
+    pub attributes: *const Attribute,
+    pub attribute_count: u32,
+}
+
+const _: () = assert!(size_of::<Attribute>() == size_of::<CUlaunchAttribute>());
+const _: () = assert!(size_of::<LaunchConfig>() == size_of::<CUlaunchConfig>());
+
+impl Geometry {
+    pub fn blocks(&self) -> u64 {
+        self.grid.iter().fold(1, |product, &size| product.saturating_mul(size.into()))
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.block.iter().fold(1, |product, &size| product.saturating_mul(size))
+    }
+}
+
+impl Attribute {
+    pub fn is(&self, id: CUlaunchAttributeID) -> bool {
+        self.id == id as u32
+    }
+
+    /// The value of an attribute that is an `int`, or the first of several.
+    pub fn int(&self) -> u32 {
+        self.value[0] as u32
+    }
+}
+
+impl Module {
+    pub fn load(ptx: &CStr) -> Result<Self> {
+        // SAFETY: PTX is read up to its NUL.
+        get(|it| unsafe { api::cuModuleLoadData(it, ptx.as_ptr()) })
+    }
+
+    /// Lists the kernels without loading them.
+    pub fn functions(self) -> Result<Vec<Function>> {
+        let count = get(|it| api::cuModuleGetFunctionCount(it, self))?;
+        let mut functions = vec![Function::default(); count as usize];
+        // SAFETY: there is room for `count`.
+        unsafe { api::cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self) }.result()?;
+        Ok(functions)
+    }
+}
+
+impl Function {
+    /// The `CUfunction` that a launch's handle means in the current context.
+    pub fn resolve(self) -> Result<Self> {
+        // Of the calls that take a `CUkernel`, this one refuses a `CUfunction`. Others crash.
+        if get(|it| api::cuKernelGetName(it, self)).is_err() {
+            return Ok(self);
+        }
+        // SAFETY: the handle is a `CUkernel`.
+        get(|it| unsafe { api::cuKernelGetFunction(it, self) })
+    }
+
+    pub fn name(self) -> Result<String> {
+        let name = get(|it| api::cuFuncGetName(it, self))?;
+        // SAFETY: the driver gives a C string that lives as long as the function.
+        Ok(unsafe { CStr::from_ptr(name as *const _) }.to_string_lossy().into_owned())
+    }
+
+    pub fn module(self) -> Result<Module> {
+        get(|it| api::cuFuncGetModule(it, self))
+    }
+
+    pub fn attribute(self, attribute: CUfunction_attribute) -> Result<i32> {
+        get(|it| api::cuFuncGetAttribute(it, attribute, self))
+    }
+
+    pub fn set_attribute(self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
+        api::cuFuncSetAttribute(self, attribute, value).result()
+    }
+
+    /// Loads the function, and returns where its first `count` parameters lie.
+    pub fn load(self, count: usize) -> Result<Vec<Slot>> {
+        api::cuFuncLoad(self).result()?;
+        let slot = |index| {
+            get(|it: &mut Slot| api::cuFuncGetParamInfo(self, index, &mut it.offset, &mut it.bytes))
+        };
+        (0..count).map(slot).collect()
+    }
+
+    pub fn blocks_per_sm(self, threads: u32, shared_bytes: u32) -> Result<u32> {
+        let (threads, bytes) = (threads as i32, shared_bytes as usize);
+        get(|it| api::cuOccupancyMaxActiveBlocksPerMultiprocessor(it, self, threads, bytes))
+            .map(|blocks| blocks as u32)
+    }
+
+    /// `arguments` must have been packed for this function.
+    pub fn launch(
+        self,
+        geometry: Geometry,
+        attributes: &[Attribute],
+        arguments: &Packed,
+        stream: Stream,
+    ) -> Result<()> {
+        let attribute_count = attributes.len() as u32;
+        let config =
+            LaunchConfig { geometry, stream, attributes: attributes.as_ptr(), attribute_count };
+        // SAFETY: `config` points into `attributes`, and there is a value for each parameter.
+        unsafe { api::cuLaunchKernelEx(&config, self, arguments.pointers().as_ptr(), ptr::null()) }
+            .result()
+    }
+}

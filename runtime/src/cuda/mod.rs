@@ -1,0 +1,91 @@
+//! The real driver, behind safe functions.
+//!
+//! cudarc gives the types and constants, but not the calls: it finds functions with `dlsym`, which
+//! in this process leads to our hooks, and it reads each status into an enum that a newer driver
+//! can overrun.
+
+pub mod api;
+mod arguments;
+mod context;
+mod function;
+mod graph;
+mod library;
+mod stream;
+
+use cudarc::driver::sys::CUresult;
+
+pub use self::arguments::{Arguments, Packed, Slot};
+pub use self::context::{Memory, RelaxedCapture, SmGroups};
+pub use self::function::{Attribute, Geometry, LaunchConfig};
+pub use self::graph::{KernelNode, KernelNodeV1, NodeKind};
+pub use self::library::{Symbol, real_dlsym};
+
+/// What the driver returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+#[must_use]
+pub struct Status(u32);
+
+pub type Result<T> = std::result::Result<T, Status>;
+
+impl Status {
+    pub const SUCCESS: Self = Self(0);
+    pub const INVALID_VALUE: Self = Self::of(CUresult::CUDA_ERROR_INVALID_VALUE);
+    pub const NOT_FOUND: Self = Self::of(CUresult::CUDA_ERROR_NOT_FOUND);
+    pub const NOT_READY: Self = Self::of(CUresult::CUDA_ERROR_NOT_READY);
+    pub const NOT_SUPPORTED: Self = Self::of(CUresult::CUDA_ERROR_NOT_SUPPORTED);
+
+    const fn of(result: CUresult) -> Self {
+        Self(result as u32)
+    }
+
+    pub fn result(self) -> Result<()> {
+        if self == Self::SUCCESS { Ok(()) } else { Err(self) }
+    }
+}
+
+impl From<Result<()>> for Status {
+    fn from(result: Result<()>) -> Self {
+        result.err().unwrap_or(Self::SUCCESS)
+    }
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "CUDA error {}", self.0)
+    }
+}
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[repr(transparent)]
+        pub struct $name(usize);
+    )*};
+}
+
+// Only the driver and the program's own calls make handles, so passing one on is as safe as the
+// program is. The default is null.
+handles! {
+    Context
+    GreenContext
+    Stream
+    Event
+    Module
+    /// A `CUfunction`, or a `CUkernel`, which launches take in its place.
+    Function
+    Graph
+    Node
+    Executable
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Device(pub i32);
+
+/// Makes a call that answers through a pointer.
+fn get<T: Default>(call: impl FnOnce(&mut T) -> Status) -> Result<T> {
+    let mut value = T::default();
+    call(&mut value).result().map(|()| value)
+}

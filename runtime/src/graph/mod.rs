@@ -1,0 +1,238 @@
+//! Executable graphs: their kernels are routed once, when they are made or updated, and counted at
+//! each launch.
+
+mod pin;
+
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use self::pin::{Original, Pinned};
+use crate::cuda::{
+    Attribute, Event, Executable, Graph, KernelNode, Node, NodeKind, Result, Status, Stream,
+};
+use crate::ledger::Counter;
+use crate::partition::Partition;
+
+static RECORDS: LazyLock<Mutex<FxHashMap<Executable, Arc<Mutex<Record>>>>> =
+    LazyLock::new(Mutex::default);
+/// The bodies of conditional nodes, which the driver tells only when it makes them. Its lock also
+/// keeps two threads from pinning one graph at once.
+static BODIES: LazyLock<Mutex<FxHashMap<Node, Vec<Graph>>>> = LazyLock::new(Mutex::default);
+
+#[derive(Default)]
+struct Record {
+    /// Its kernels, in the order in which [`kernels_of`] finds them.
+    entries: Vec<Entry>,
+    /// False if the driver would instantiate the graph only as the program made it.
+    is_pinned: bool,
+    /// The host does not see launches from the device, so could not tell when a queue is free.
+    launches_from_device: bool,
+    queues: Queues,
+}
+
+struct Entry {
+    node: Node,
+    /// The node of the outermost graph that is or holds `node`.
+    top: Node,
+    attributes: Vec<Attribute>,
+    counter: Counter,
+    is_enabled: bool,
+}
+
+/// An executable's launches never overlap, so its queues can serve it again after an update. They
+/// are kept by the node through which the update came, or by null for the whole graph.
+#[derive(Default)]
+struct Queues {
+    held: FxHashMap<(Node, usize), u64>,
+    /// The partition that gave them, and an event that follows the executable's last launch.
+    owner: Option<(Arc<Partition>, Event)>,
+}
+
+impl Queues {
+    fn get(&mut self, partition: &Arc<Partition>, key: (Node, usize)) -> Result<u64> {
+        if self.owner.is_none() {
+            self.owner = Some((partition.clone(), Event::new()?));
+        }
+        if !self.owner.as_ref().is_some_and(|(owner, _)| Arc::ptr_eq(owner, partition)) {
+            return Err(Status::NOT_SUPPORTED);
+        }
+        let queue = self.held.get(&key).copied();
+        let queue = queue.map_or_else(|| partition.with_queues(|queues| queues.take()), Ok)?;
+        self.held.insert(key, queue);
+        Ok(queue)
+    }
+}
+
+impl Drop for Queues {
+    fn drop(&mut self) {
+        if let Some((partition, last_launch)) = self.owner.take() {
+            let held = self.held.values().copied().collect();
+            _ = partition.with_queues(|queues| {
+                queues.retire(last_launch, held);
+                Ok(())
+            });
+        }
+    }
+}
+
+impl Record {
+    /// Makes `call` while the kernels of `graph` are pinned. `via` is the node that it updates.
+    fn with_pinned(
+        &mut self,
+        graph: Graph,
+        via: Node,
+        call: &dyn Fn() -> Status,
+    ) -> Result<Vec<Entry>> {
+        let bodies = BODIES.lock();
+        let mut kernels = Vec::new();
+        kernels_of(graph, None, &bodies, &mut kernels)?;
+        let pinned: Vec<_> =
+            (0..).zip(&kernels).map(|(index, (_, it))| self.pin(it, None, (via, index))).collect();
+        let pinned: Vec<_> = pinned
+            .into_iter()
+            .zip(&kernels)
+            .map(|(it, (_, original))| it.unwrap_or_else(|_| original.unpinned()))
+            .collect();
+        let status = call();
+        let entries = kernels.into_iter().zip(pinned).map(|((top, original), pinned)| {
+            _ = original.restore(&pinned);
+            let Original { node, attributes, .. } = original;
+            Entry { node, top, attributes, counter: pinned.counter, is_enabled: true }
+        });
+        let entries = entries.collect();
+        status.result().map(|()| entries)
+    }
+
+    fn pin(
+        &mut self,
+        original: &Original,
+        within: Option<Executable>,
+        key: (Node, usize),
+    ) -> Result<Pinned> {
+        if !self.is_pinned {
+            within.map_or(Ok(()), |_| original.parameters.assign(original.node, within, None))?;
+            return Ok(original.unpinned());
+        }
+        original.pin(within, &mut |partition| match self.launches_from_device {
+            true => Err(Status::NOT_SUPPORTED),
+            false => self.queues.get(partition, key),
+        })
+    }
+}
+
+/// Appends each kernel node of `graph` and of the graphs inside it, with its outermost node.
+fn kernels_of(
+    graph: Graph,
+    top: Option<Node>,
+    bodies: &FxHashMap<Node, Vec<Graph>>,
+    kernels: &mut Vec<(Node, Original)>,
+) -> Result<()> {
+    for node in graph.nodes()? {
+        let top = top.unwrap_or(node);
+        match node.kind()? {
+            NodeKind::Kernel => kernels.push((top, Original::read(node)?)),
+            NodeKind::ChildGraph => kernels_of(node.child_graph()?, Some(top), bodies, kernels)?,
+            NodeKind::Conditional => {
+                let mut bodies_of_node = bodies.get(&node).into_iter().flatten();
+                bodies_of_node
+                    .try_for_each(|&body| kernels_of(body, Some(top), bodies, kernels))?;
+            }
+            NodeKind::Other => {}
+        }
+    }
+    Ok(())
+}
+
+fn record(executable: Executable) -> Option<Arc<Mutex<Record>>> {
+    RECORDS.lock().get(&executable).cloned()
+}
+
+pub fn note_bodies(conditional: Node, bodies: &[Graph]) {
+    BODIES.lock().insert(conditional, bodies.to_vec());
+}
+
+/// `call` instantiates `graph`, after which `made` gives the executable.
+pub fn instantiate(
+    graph: Graph,
+    launches_from_device: bool,
+    call: &dyn Fn() -> Status,
+    made: impl FnOnce() -> Executable,
+) -> Status {
+    let attempt = |is_pinned| {
+        let mut record = Record { is_pinned, launches_from_device, ..Record::default() };
+        record.entries = record.with_pinned(graph, Node::default(), call)?;
+        Ok(record)
+    };
+    let record = attempt(true).or_else(|_: Status| attempt(false));
+    record.map(|record| _ = RECORDS.lock().insert(made(), Arc::new(Mutex::new(record)))).into()
+}
+
+/// `call` updates `executable` from `graph`: the whole of it, or else the one child graph node.
+pub fn update(
+    executable: Executable,
+    child: Option<Node>,
+    graph: Graph,
+    call: &dyn Fn() -> Status,
+) -> Status {
+    let Some(record) = record(executable) else { return call() };
+    let mut record = record.lock();
+    let updated = record.with_pinned(graph, child.unwrap_or_default(), call).map(|new| {
+        let old = record.entries.iter_mut().filter(|it| child.is_none_or(|child| it.top == child));
+        old.zip(new)
+            .for_each(|(old, new)| (old.counter, old.attributes) = (new.counter, new.attributes));
+    });
+    updated.into()
+}
+
+/// `call` is the program's own, for an executable or a node that is not known here.
+pub fn set_kernel(
+    executable: Executable,
+    node: Node,
+    parameters: KernelNode,
+    call: &dyn Fn() -> Status,
+) -> Status {
+    let Some(record) = record(executable) else { return call() };
+    let mut record = record.lock();
+    let Some(position) = record.entries.iter().position(|it| it.node == node) else {
+        return call();
+    };
+    let original =
+        Original { node, parameters, attributes: record.entries[position].attributes.clone() };
+    let pinned = record.pin(&original, Some(executable), (node, 0));
+    pinned.map(|pinned| record.entries[position].counter = pinned.counter).into()
+}
+
+pub fn set_enabled(executable: Executable, node: Node, is_enabled: bool) {
+    if let Some(record) = record(executable) {
+        record
+            .lock()
+            .entries
+            .iter_mut()
+            .filter(|it| it.node == node)
+            .for_each(|it| it.is_enabled = is_enabled);
+    }
+}
+
+pub fn launched(executable: Executable, stream: Stream) {
+    let Some(record) = record(executable) else { return };
+    let record = record.lock();
+    record.entries.iter().filter(|it| it.is_enabled).for_each(|it| it.counter.add(1));
+    if let Some((_, last_launch)) = record.queues.owner {
+        _ = last_launch.record(stream);
+    }
+}
+
+pub fn destroyed(executable: Executable) {
+    let record = RECORDS.lock().remove(&executable);
+    drop(record);
+}
+
+/// Forgets the executables that hold queues of a partition which is being dissolved.
+pub fn release(device: crate::cuda::Device) {
+    let holds = |record: &Record| {
+        record.queues.owner.as_ref().is_some_and(|(it, _)| it.primary.device == device)
+    };
+    RECORDS.lock().retain(|_, record| !holds(&record.lock()));
+}

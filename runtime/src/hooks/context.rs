@@ -1,0 +1,130 @@
+//! What the program is told of the GPU, and the lives of its contexts and modules.
+
+use std::ffi::c_void;
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+use cudarc::driver::sys::{CUdevResource, CUdevResourceType};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::hooks;
+use crate::cuda::{Context, Device, Function, LaunchConfig, Status, Stream, api};
+use crate::partition::Partition;
+use crate::{SETTINGS, graph};
+
+type Opaque = *mut c_void;
+
+/// The start of `CUctxCreateParams`.
+#[repr(C)]
+struct ContextParameters {
+    affinity: Opaque,
+    affinity_count: i32,
+    graphics: Opaque,
+}
+
+/// The program's holds on each device's primary context. The partition's own must not outlast them.
+static HOLDS: LazyLock<Mutex<FxHashMap<Device, usize>>> = LazyLock::new(Mutex::default);
+/// An entry for each context that the program thinks it has created.
+static CREATED: Mutex<Vec<(Context, Device)>> = Mutex::new(Vec::new());
+
+hooks! {
+    // Programs size cooperative and persistent grids by this.
+    cuDeviceGetAttribute: fn(value: *mut i32, attribute: u32, device: Device) => |real, _| {
+        let status = real(value, attribute, device);
+        let is_count = status == Status::SUCCESS && attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
+        if let (true, Some(settings)) = (is_count, &*SETTINGS) {
+            // SAFETY: the driver has just written it.
+            unsafe { *value = (*value).min(settings.size.sms(*value as u32) as i32) };
+        }
+        status
+    };
+    // The program's own green contexts are thus parts of the fence.
+    cuDeviceGetDevResource: fn(device: Device, resource: *mut CUdevResource, kind: u32) => |real, _| {
+        let (status, sms) = (real(device, resource, kind), CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        if status != Status::SUCCESS || kind != sms as u32 {
+            return status;
+        }
+        // SAFETY: the driver has just written it.
+        let resource = unsafe { &mut *resource };
+        let narrow = |green: Option<_>| green.map_or(Ok(()), |(it, _)| api::cuGreenCtxGetDevResource(it, resource, sms).result());
+        Partition::of_device(device).and_then(|partition| partition.fence.enter(narrow)).into()
+    };
+    cuOccupancyMaxActiveClusters | cuOccupancyMaxPotentialClusterSize: fn(
+        answer: Opaque, function: Function, config: Option<&LaunchConfig>
+    ) => |real, _| {
+        let in_fence = config.map(|config| LaunchConfig { stream: Stream::default(), ..*config });
+        inside_fence(|| real(answer, function, in_fence.as_ref()))
+    };
+
+    cuDevicePrimaryCtxRetain: fn(context: Opaque, device: Device) => |real, _| {
+        real(context, device).result().map(|()| *HOLDS.lock().entry(device).or_default() += 1).into()
+    };
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2: fn(device: Device) => |real, _| {
+        let_go(device);
+        real(device)
+    };
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2: fn(device: Device) => |real, _| {
+        dissolve(device);
+        real(device)
+    };
+
+    cuCtxCreate_v2: fn(made: Option<&mut Context>, flags: u32, device: Device) => |_real, _| create(made, flags, device);
+    cuCtxCreate_v3: fn(made: Option<&mut Context>, affinity: Opaque, count: i32, flags: u32, device: Device) => |real, _| {
+        if count == 0 { create(made, flags, device) } else { real(made, affinity, count, flags, device) }
+    };
+    cuCtxCreate_v4: fn(
+        made: Option<&mut Context>, parameters: Option<&ContextParameters>, flags: u32, device: Device
+    ) => |real, _| {
+        let is_plain = parameters.is_none_or(|it| it.affinity_count == 0 && it.graphics.is_null());
+        if is_plain { create(made, flags, device) } else { real(made, parameters, flags, device) }
+    };
+    cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach: fn(context: Context) => |real, _| {
+        let created = CREATED.lock().extract_if(.., |(it, _)| *it == context).next();
+        let Some((_, device)) = created else { return real(context) };
+        if Context::current() == Ok(context) {
+            _ = api::cuCtxPopCurrent_v2(&mut Context::default());
+        }
+        let_go(device);
+        device.release_primary().into()
+    };
+
+    cuModuleUnload | cuLibraryUnload: fn(handle: Opaque) => |real, _| {
+        Partition::forget_kernels();
+        real(handle)
+    };
+}
+
+/// Green contexts take only kernels of the primary context, so that stands in for a new one.
+fn create(made: Option<&mut Context>, flags: u32, device: Device) -> Status {
+    let create = || {
+        let made = made.ok_or(Status::INVALID_VALUE)?;
+        if flags != 0 {
+            api::cuDevicePrimaryCtxSetFlags_v2(device, flags).result()?;
+        }
+        *made = device.retain_primary()?;
+        *HOLDS.lock().entry(device).or_default() += 1;
+        CREATED.lock().push((*made, device));
+        api::cuCtxPushCurrent_v2(*made).result()
+    };
+    create().into()
+}
+
+fn let_go(device: Device) {
+    let mut holds = HOLDS.lock();
+    let Some(count @ 1..) = holds.get_mut(&device) else { return };
+    *count -= 1;
+    if *count == 0 {
+        dissolve(device);
+    }
+}
+
+fn dissolve(device: Device) {
+    graph::release(device);
+    Partition::dissolve(device);
+}
+
+fn inside_fence(call: impl Fn() -> Status) -> Status {
+    let partition = Context::current().ok().and_then(Partition::of_context);
+    partition.map_or_else(&call, |it| it.fence.enter(|_| call().result()).into())
+}

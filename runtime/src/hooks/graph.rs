@@ -1,0 +1,128 @@
+//! Every call that makes, changes, launches or destroys an executable graph.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::CUgraphInstantiate_flags;
+
+use super::hooks;
+use crate::cuda::{
+    Context, Executable, Graph, KernelNode, KernelNodeV1, Node, NodeKind, Status, Stream,
+};
+use crate::graph;
+
+/// Something that only the driver reads or writes.
+type Opaque = *mut c_void;
+
+/// The start of `CUgraphNodeParams`.
+#[repr(C)]
+struct NodeParameters {
+    kind: u32,
+    reserved: [u32; 3],
+    of: NodeUnion,
+}
+
+#[repr(C)]
+union NodeUnion {
+    kernel: KernelNode,
+    child: Graph,
+    conditional: Conditional,
+}
+
+/// `CUDA_CONDITIONAL_NODE_PARAMS`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Conditional {
+    handle: u64,
+    kind: u32,
+    count: u32,
+    bodies: *const Graph,
+    context: Context,
+}
+
+hooks! {
+    cuGraphInstantiate | cuGraphInstantiate_v2: fn(
+        made: *mut Executable, graph: Graph, failed: Opaque, log: Opaque, log_bytes: usize
+    ) => |real, _| instantiate(made, graph, 0, &|| real(made, graph, failed, log, log_bytes));
+    cuGraphInstantiateWithFlags: fn(made: *mut Executable, graph: Graph, flags: u64) => |real, _| {
+        instantiate(made, graph, flags, &|| real(made, graph, flags))
+    };
+    cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz: fn(
+        made: *mut Executable, graph: Graph, parameters: *mut u64
+    ) => |real, _| {
+        // SAFETY: `CUDA_GRAPH_INSTANTIATE_PARAMS` starts with its flags.
+        let flags = unsafe { parameters.as_ref() }.copied().unwrap_or(0);
+        instantiate(made, graph, flags, &|| real(made, graph, parameters))
+    };
+
+    cuGraphExecUpdate: fn(executable: Executable, graph: Graph, failed: Opaque, result: Opaque) => |real, _| {
+        graph::update(executable, None, graph, &|| real(executable, graph, failed, result))
+    };
+    cuGraphExecUpdate_v2: fn(executable: Executable, graph: Graph, result: Opaque) => |real, _| {
+        graph::update(executable, None, graph, &|| real(executable, graph, result))
+    };
+    cuGraphExecChildGraphNodeSetParams: fn(executable: Executable, node: Node, graph: Graph) => |real, _| {
+        graph::update(executable, Some(node), graph, &|| real(executable, node, graph))
+    };
+    cuGraphExecKernelNodeSetParams: fn(executable: Executable, node: Node, new: Option<&KernelNodeV1>) => |real, _| {
+        let call = || real(executable, node, new);
+        let widened = new.map(|&launch| KernelNode { launch, ..KernelNode::default() });
+        widened.map_or_else(call, |new| graph::set_kernel(executable, node, new, &call))
+    };
+    cuGraphExecKernelNodeSetParams_v2: fn(executable: Executable, node: Node, new: Option<&KernelNode>) => |real, _| {
+        let call = || real(executable, node, new);
+        new.map_or_else(call, |&new| graph::set_kernel(executable, node, new, &call))
+    };
+    cuGraphExecNodeSetParams: fn(executable: Executable, node: Node, new: *mut NodeParameters) => |real, _| {
+        let call = || real(executable, node, new);
+        // SAFETY: the kind says which member of the union is in use.
+        unsafe {
+            match new.as_ref().map(|new| (NodeKind::from(new.kind), &new.of)) {
+                Some((NodeKind::Kernel, of)) => graph::set_kernel(executable, node, of.kernel, &call),
+                Some((NodeKind::ChildGraph, of)) => graph::update(executable, Some(node), of.child, &call),
+                _ => call(),
+            }
+        }
+    };
+    cuGraphNodeSetEnabled: fn(executable: Executable, node: Node, is_enabled: u32) => |real, _| {
+        real(executable, node, is_enabled).result().map(|()| graph::set_enabled(executable, node, is_enabled != 0)).into()
+    };
+
+    cuGraphAddNode: fn(made: *mut Node, graph: Graph, after: Opaque, count: usize, new: *mut NodeParameters) => |real, _| {
+        added(real(made, graph, after, count, new), made, new)
+    };
+    cuGraphAddNode_v2: fn(
+        made: *mut Node, graph: Graph, after: Opaque, edges: Opaque, count: usize, new: *mut NodeParameters
+    ) => |real, _| added(real(made, graph, after, edges, count, new), made, new);
+
+    cuGraphLaunch | cuGraphLaunch_ptsz: fn(executable: Executable, stream: Stream) => |real, per_thread| {
+        real(executable, stream).result().map(|()| graph::launched(executable, stream.in_call(per_thread))).into()
+    };
+    cuGraphExecDestroy: fn(executable: Executable) => |real, _| {
+        graph::destroyed(executable);
+        real(executable)
+    };
+}
+
+fn instantiate(
+    made: *mut Executable,
+    graph: Graph,
+    flags: u64,
+    call: &dyn Fn() -> Status,
+) -> Status {
+    let from_device = flags
+        & u64::from(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH.0)
+        != 0;
+    // SAFETY: it is read only after the driver has written it.
+    graph::instantiate(graph, from_device, call, || unsafe { *made })
+}
+
+fn added(status: Status, made: *mut Node, new: *mut NodeParameters) -> Status {
+    // SAFETY: the driver has accepted both pointers, and has filled in a conditional node's bodies.
+    unsafe {
+        if status == Status::SUCCESS && NodeKind::from((*new).kind) == NodeKind::Conditional {
+            let Conditional { bodies, count, .. } = (*new).of.conditional;
+            graph::note_bodies(*made, std::slice::from_raw_parts(bodies, count as usize));
+        }
+    }
+    status
+}

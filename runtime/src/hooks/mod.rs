@@ -1,0 +1,60 @@
+//! The driver functions that the runtime takes over, and the three ways in which programs reach
+//! them: by linking, by `dlsym`, and by `cuGetProcAddress`.
+//!
+//! Every hook has the safety contract of the driver function that it replaces.
+
+#![allow(non_snake_case)]
+
+mod context;
+mod graph;
+mod launch;
+mod lookup;
+
+use std::ffi::c_void;
+
+use crate::cuda::Symbol;
+
+struct Hook {
+    real: &'static Symbol,
+    ours: *mut c_void,
+}
+
+/// Exports each named function and lists it in `HOOKS`. Its body gets the real function, and
+/// whether the name is a `_ptsz` form. Outside `smcc run` the real function is all that runs.
+macro_rules! hooks {
+    ($($($name:ident)|+: fn $parameters:tt => |$real:ident, $per_thread:pat_param| $body:expr;)*) => {
+        $($($crate::hooks::hooks!(@one $name $parameters $real, $per_thread, $body);)+)*
+
+        pub(super) const HOOKS: &[fn() -> $crate::hooks::Hook] = &[$($(
+            || $crate::hooks::Hook { real: &$name::REAL, ours: $name as *mut std::ffi::c_void },
+        )+)*];
+    };
+    (@one $name:ident ($($argument:ident: $type:ty),*) $real:ident, $per_thread:pat, $body:expr) => {
+        mod $name {
+            use $crate::cuda::Symbol;
+            pub static REAL: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $crate::cuda::Status {
+            // SAFETY: the signature is cuda.h's. Each hook passes on the program's arguments, or
+            // others that are as valid.
+            let $real = |$($argument: $type),*| unsafe {
+                $crate::cuda::api::call_real!($name::REAL, $($argument: $type),*)
+            };
+            if $crate::SETTINGS.is_none() {
+                return $real($($argument),*);
+            }
+            let $per_thread = stringify!($name).ends_with("_ptsz");
+            $body
+        }
+    };
+}
+use hooks;
+
+fn all() -> impl Iterator<Item = Hook> {
+    [context::HOOKS, graph::HOOKS, launch::HOOKS, lookup::HOOKS]
+        .into_iter()
+        .flatten()
+        .map(|hook| hook())
+}

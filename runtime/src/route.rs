@@ -1,0 +1,203 @@
+//! Which route a launch takes, and why. Plain policy, which needs no GPU.
+
+use cudarc::driver::sys::CUlaunchAttributeID::*;
+use smcc_abi::companion::{Form, Twin};
+use smcc_abi::dispatch::MAX_BLOCKS;
+use smcc_abi::ledger::{Reason, Route};
+use smcc_abi::settings::Routing;
+
+use crate::cuda::{Attribute, Geometry};
+
+const MAX_GRID_HEIGHT: u32 = 65_535;
+
+pub type Decision = (Route, Reason);
+
+/// What is known of a launch whose kernel has a twin.
+#[derive(Clone, Copy)]
+pub struct Case<'c> {
+    pub routing: Routing,
+    pub twin: Twin,
+    pub geometry: Geometry,
+    pub attributes: &'c [Attribute],
+    pub partition_sms: u32,
+    pub fence_sms: u32,
+    /// Whether the program has launched in a stream of higher priority than this one.
+    pub is_outranked: bool,
+}
+
+/// How many blocks of this launch an SM can hold, of each kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Occupancy {
+    pub original: u32,
+    pub twin: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Take(Decision),
+    /// Either would do: time both, and until then take this.
+    Measure {
+        guess: Decision,
+    },
+}
+
+impl Case<'_> {
+    /// Why the launch must or should be fenced, as far as that is clear before asking the driver.
+    pub fn objection(&self) -> Option<Reason> {
+        let Geometry { grid, block, .. } = self.geometry;
+        if self.routing == Routing::Fence {
+            Some(Reason::Requested)
+        } else if let Some(reason) = self.attributes.iter().find_map(forbids_twin) {
+            Some(reason)
+        } else if grid.contains(&0) || grid[1].max(grid[2]) > MAX_GRID_HEIGHT {
+            // The driver will refuse the original, whereas the twin's own grid might be valid.
+            Some(Reason::Refused)
+        } else if self.geometry.blocks() > MAX_BLOCKS {
+            Some(Reason::HugeGrid)
+        } else if self.twin.needs_whole_warps && block[0] % 32 != 0 {
+            Some(Reason::BlockShape)
+        } else if self.need().is_none() && (self.twin.form == Form::Single || self.fits(1)) {
+            Some(Reason::NoGain)
+        } else {
+            None
+        }
+    }
+
+    /// Decides on a launch against which there is no [`Self::objection`].
+    pub fn choose(&self, occupancy: Occupancy) -> Choice {
+        // Blocks that all fit at once may wait for each other, in any order.
+        let squeezes =
+            self.twin.polls && self.fits(occupancy.original) && !self.fits(occupancy.twin);
+        if occupancy.original == 0 || occupancy.twin == 0 || squeezes {
+            Choice::Take((Route::Fence, Reason::NoRoom))
+        } else if let Some(reason) = self.need() {
+            Choice::Take((Route::Twin, reason))
+        } else if self.fits(occupancy.original) {
+            Choice::Take((Route::Fence, Reason::NoGain))
+        } else if self.is_outranked {
+            Choice::Take((Route::Fence, Reason::Priority))
+        } else if matches!(self.twin.form, Form::Loop { width: 2.. })
+            && !self.fits(16 * occupancy.original)
+        {
+            Choice::Measure { guess: (Route::Twin, Reason::Interleaved) }
+        } else {
+            Choice::Measure { guess: (Route::Fence, Reason::Unmeasured) }
+        }
+    }
+
+    /// Why the twin is wanted whatever its speed.
+    fn need(&self) -> Option<Reason> {
+        match self.routing {
+            Routing::Twin => Some(Reason::Requested),
+            _ => (self.fence_sms > self.partition_sms).then_some(Reason::ExactCount),
+        }
+    }
+
+    fn fits(&self, blocks_per_sm: u32) -> bool {
+        self.geometry.blocks() <= u64::from(blocks_per_sm * self.partition_sms)
+    }
+}
+
+fn forbids_twin(attribute: &Attribute) -> Option<Reason> {
+    let harmless = [
+        CU_LAUNCH_ATTRIBUTE_IGNORE,
+        CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+        CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+        CU_LAUNCH_ATTRIBUTE_PRIORITY,
+        CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP,
+        CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+    ];
+    let unless_zero = [
+        (CU_LAUNCH_ATTRIBUTE_COOPERATIVE, Reason::CooperativeLaunch),
+        (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, Reason::ClusterLaunch),
+        (CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, Reason::DependentLaunch),
+        (CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, Reason::LaunchCall),
+    ];
+    match unless_zero.into_iter().find(|(id, _)| attribute.is(*id)) {
+        Some((_, reason)) => (attribute.int() != 0).then_some(reason),
+        None => (!harmless.into_iter().any(|id| attribute.is(id))).then_some(Reason::LaunchCall),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROOMY: Occupancy = Occupancy { original: 8, twin: 8 };
+
+    fn case(blocks: u32) -> Case<'static> {
+        Case {
+            routing: Routing::Auto,
+            twin: Twin {
+                form: Form::Loop { width: 1 },
+                parameters: 0,
+                needs_whole_warps: false,
+                polls: false,
+            },
+            geometry: Geometry { grid: [blocks, 1, 1], block: [48, 1, 1], shared_bytes: 0 },
+            attributes: &[],
+            partition_sms: 64,
+            fence_sms: 64,
+            is_outranked: false,
+        }
+    }
+
+    fn decide(case: Case<'_>, occupancy: Occupancy) -> Choice {
+        case.objection().map_or_else(|| case.choose(occupancy), fenced)
+    }
+
+    fn fenced(reason: Reason) -> Choice {
+        Choice::Take((Route::Fence, reason))
+    }
+
+    #[test]
+    fn only_grids_of_several_waves_are_measured() {
+        assert_eq!(decide(case(512), ROOMY), fenced(Reason::NoGain));
+        assert!(matches!(decide(case(513), ROOMY), Choice::Measure { .. }));
+        assert_eq!(
+            decide(Case { is_outranked: true, ..case(513) }, ROOMY),
+            fenced(Reason::Priority)
+        );
+    }
+
+    #[test]
+    fn a_count_that_hardware_cannot_fence_takes_the_twin() {
+        let trimmed = Case { partition_sms: 33, fence_sms: 36, ..case(1) };
+        assert_eq!(decide(trimmed, ROOMY), Choice::Take((Route::Twin, Reason::ExactCount)));
+        assert_eq!(
+            decide(Case { routing: Routing::Fence, ..trimmed }, ROOMY),
+            fenced(Reason::Requested)
+        );
+    }
+
+    #[test]
+    fn asking_for_twins_overrides_no_precondition() {
+        let forced = |blocks| Case { routing: Routing::Twin, ..case(blocks) };
+        let mut odd_block = forced(9);
+        odd_block.twin.needs_whole_warps = true;
+        assert_eq!(decide(odd_block, ROOMY), fenced(Reason::BlockShape));
+        assert_eq!(decide(forced(0), ROOMY), fenced(Reason::Refused));
+        assert_eq!(decide(forced(1 << 30 | 1), ROOMY), fenced(Reason::HugeGrid));
+
+        let with = |id: u32, value| {
+            decide(Case { attributes: &[Attribute { id, value: [value; 8] }], ..forced(9) }, ROOMY)
+        };
+        assert_eq!(
+            with(CU_LAUNCH_ATTRIBUTE_COOPERATIVE as u32, 1),
+            fenced(Reason::CooperativeLaunch)
+        );
+        assert_eq!(with(CU_LAUNCH_ATTRIBUTE_COOPERATIVE as u32, 0), decide(forced(9), ROOMY));
+        assert_eq!(with(999, 0), fenced(Reason::LaunchCall));
+    }
+
+    #[test]
+    fn blocks_that_may_wait_for_each_other_are_never_squeezed() {
+        let tight = Occupancy { original: 8, twin: 6 };
+        let polling = |blocks| {
+            let mut case = Case { routing: Routing::Twin, ..case(blocks) };
+            case.twin.polls = true;
+            decide(case, tight) == fenced(Reason::NoRoom)
+        };
+        assert_eq!([384, 385, 512, 513].map(polling), [false, true, true, false]);
+    }
+}

@@ -1,0 +1,246 @@
+//! Tests that need a GPU of the Hopper generation or later.
+
+use std::collections::BTreeSet;
+use std::sync::RwLock;
+
+use serde_json::Value;
+
+use crate::support::{Ended, Folder, Run, SMCC, fixture};
+
+/// Programs take turns on the GPU, which harms only those that are timed.
+static GPU: RwLock<()> = RwLock::new(());
+const SECONDS: &str = "200";
+
+/// A program in a folder of its own.
+struct Program {
+    folder: Folder,
+    command: Vec<String>,
+}
+
+struct Outcome {
+    stdout: String,
+    report: Value,
+}
+
+impl Program {
+    fn build(compiler: &str, source: &str, flags: &str) -> Self {
+        let folder = Folder::new();
+        let flags = format!("-O2 -arch=native -Xcompiler -pthread -w {flags} -o program");
+        folder.command(compiler, &flags).arg(fixture(source)).succeed();
+        Self { folder, command: vec!["./program".to_owned()] }
+    }
+
+    fn plainly(&self) -> Ended {
+        self.folder.command("timeout", SECONDS).args(&self.command).succeed()
+    }
+
+    fn partitioned(&self, options: &str) -> Outcome {
+        let mut command = self.folder.command(SMCC, &format!("run {options} --report report.json"));
+        let ended = command.args(["--", "timeout", SECONDS]).args(&self.command).succeed();
+        assert!(!ended.stderr.contains("smcc: warning"), "{options}: {}", ended.stderr);
+        Outcome {
+            stdout: ended.stdout,
+            report: serde_json::from_str(&self.folder.read("report.json")).unwrap(),
+        }
+    }
+}
+
+impl Outcome {
+    /// Each kernel's name with each row of its launches.
+    fn launches(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.report["kernels"].as_array().unwrap().iter().flat_map(|kernel| {
+            let name = kernel["demangled"].as_str().unwrap();
+            kernel["launches"].as_array().unwrap().iter().map(move |row| (name, row))
+        })
+    }
+
+    fn count(&self, route: &str) -> u64 {
+        let rows = self.launches().filter(|(_, row)| row["route"] == route);
+        rows.map(|(_, row)| row["count"].as_u64().unwrap()).sum()
+    }
+
+    fn reasons(&self, route: &str) -> Vec<&str> {
+        let rows = self.launches().filter(|(_, row)| row["route"] == route);
+        Vec::from_iter(
+            rows.map(|(_, row)| row["reason"].as_str().unwrap()).collect::<BTreeSet<_>>(),
+        )
+    }
+
+    fn partition(&self, field: &str) -> u64 {
+        self.report["partitions"][0][field].as_u64().unwrap()
+    }
+
+    /// Checks a census, in which only the ways named `fenced_` are to use the whole fence.
+    #[track_caller]
+    fn assert_census(&self, twin_sms: u64, lines: usize) {
+        assert_eq!(self.stdout.lines().count(), lines, "{}", self.stdout);
+        for (way, sms) in self.stdout.lines().map(|line| line.split_once(' ').unwrap()) {
+            let expected = match way {
+                "told" => self.partition("sms"),
+                _ if way.starts_with("fenced_") => self.partition("fence_sms"),
+                _ => twin_sms,
+            };
+            assert_eq!(sms, expected.to_string(), "{way} in\n{}{}", self.stdout, self.report);
+        }
+    }
+}
+
+/// Runs a file of cases every way. Under `--route twin`, only `fenced_for` may keep a twin from use.
+fn passes_every_way(source: &str, flags: &str, cases: usize, fenced_for: &[&str]) {
+    let program = Program::build(SMCC, source, flags);
+    let _shared = GPU.read();
+    let expected = program.plainly().stdout;
+    assert_eq!(expected.lines().filter(|line| line.starts_with("ok ")).count(), cases);
+    for options in [
+        "--sms 64",
+        "--sms 64 --route twin",
+        "--sms 33 --route twin",
+        "--sms 1 --route twin",
+        "--route twin",
+    ] {
+        let outcome = program.partitioned(options);
+        assert_eq!(outcome.stdout, expected, "{options}");
+        if options.ends_with("twin") {
+            assert!(outcome.count("twin") > 0);
+            assert_eq!(outcome.reasons("fence"), fenced_for, "{options}: {}", outcome.report);
+        }
+    }
+}
+
+macro_rules! cases {
+    ($($name:ident: $source:literal, $flags:literal, $count:literal, $fenced_for:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn $name() {
+            passes_every_way($source, $flags, $count, &$fenced_for);
+        }
+    )*};
+}
+
+cases! {
+    exits: "cases/exits.cu", "", 9, [];
+    exits_in_debug_code: "cases/exits.cu", "-G", 9, [];
+    hopper: "cases/hopper.cu", "", 5, ["cluster", "cooperative_launch", "dependent_launch"];
+    indices: "cases/indices.cu", "", 18, ["indirect_call", "no_room", "shared_space"];
+    indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18, ["indirect_call", "no_room", "shared_space"];
+    launches: "cases/launches.cu", "", 8, [];
+    order: "cases/order.cu", "", 5, [];
+    twins: "cases/twins.cu", "", 8, ["block_shape"];
+    overlap: "runtime/overlap.cu", "-lcuda", 4, [];
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn twins_see_exactly_the_sms_asked_for() {
+    let program = Program::build(SMCC, "runtime/runtime_api.cu", "");
+    let _alone = GPU.write();
+    for sms in [1, 7, 33, 64, 131] {
+        let outcome = program.partitioned(&format!("--sms {sms} --route twin"));
+        outcome.assert_census(sms, 13);
+        assert_eq!((outcome.count("twin"), outcome.count("fence")), (37, 1));
+    }
+    program.partitioned("--sms 33 --device 0").assert_census(33, 13);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn stock_programs_and_their_children_are_fenced() {
+    let mut program =
+        Program::build("nvcc", "runtime/runtime_api.cu", "--default-stream per-thread");
+    program.command = ["sh", "-c", "./program && ./program"].map(String::from).into();
+    let _alone = GPU.write();
+    let outcome = program.partitioned("--sms 25%");
+    assert!(outcome.partition("fence_sms") < outcome.partition("device_sms") / 2);
+    outcome.assert_census(outcome.partition("fence_sms"), 26);
+    assert_eq!(outcome.count("fence"), 76);
+    assert_eq!(outcome.reasons("fence"), ["cooperative_launch", "no_twin"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_driver_api_is_held() {
+    let mut program = Program::build("nvcc", "runtime/driver_api.cu", "-lcuda");
+    for kind in ["cubin", "ptx"] {
+        let flags = format!("-arch=native -x cu --{kind} -o census.{kind}");
+        program.folder.command(SMCC, &flags).arg(fixture("runtime/census.cuh")).succeed();
+        program.command = vec!["./program".to_owned(), format!("census.{kind}")];
+        let _alone = GPU.write();
+        program.partitioned("--sms 33").assert_census(33, 24);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn compute_sanitizer_finds_nothing_new_in_twins() {
+    let check = |name: &str| {
+        let mut program = Program::build(SMCC, &format!("cases/{name}.cu"), "-lineinfo");
+        let _shared = GPU.read();
+        for tool in ["memcheck", "racecheck", "synccheck", "initcheck"] {
+            let command = [
+                "compute-sanitizer",
+                "--print-limit=5",
+                "--report-api-errors=no",
+                "--tool",
+                tool,
+                "./program",
+            ];
+            program.command = command.map(String::from).into();
+            let summary = |stdout: &str| {
+                stdout.lines().rfind(|it| it.contains("SUMMARY")).unwrap().to_owned()
+            };
+            let twins = program.partitioned("--sms 33 --route twin");
+            assert!(twins.count("twin") > 0);
+            if !summary(&twins.stdout).contains("SUMMARY: 0 ") {
+                let original = program.folder.command("timeout", SECONDS).args(command).end();
+                assert_eq!(
+                    summary(&twins.stdout),
+                    summary(&original.stdout),
+                    "{name}, {tool}: {}",
+                    twins.stdout
+                );
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for name in ["exits", "hopper", "indices", "launches", "order", "twins"] {
+            scope.spawn(move || check(name));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU, and PyTorch with torchvision"]
+fn stock_pytorch_is_held() {
+    let script = fixture("runtime/pytorch.py").display().to_string();
+    let program = Program { folder: Folder::new(), command: vec!["python3".to_owned(), script] };
+    let _alone = GPU.write();
+    let whole: Value = serde_json::from_str(&program.plainly().stdout).unwrap();
+    let outcome = program.partitioned("--sms 64");
+    let held: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    println!("whole GPU: {whole}\npartition: {held}");
+    assert_eq!(held["sms"], 64);
+    // The profiler sees every kernel, by whatever call it was launched.
+    assert_eq!(held["kernels"], outcome.count("fence"));
+    // Closed kernels cannot record their SMs, but they cannot do this sum fast on half of them.
+    for way in ["eager", "graph"] {
+        let time = |run: &Value| run["milliseconds"][way].as_f64().unwrap();
+        assert!(time(&held) > 1.5 * time(&whole), "{way}: {held} against {whole}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn impossible_partitions_are_refused_before_the_program_starts() {
+    let refusal = |options: &str, visible: &str| {
+        let mut command = Folder::new().command(SMCC, &format!("run {options} -- echo started"));
+        let ended = command.current_dir("/").env("CUDA_VISIBLE_DEVICES", visible).end();
+        assert_eq!(
+            (ended.status.code(), &*ended.stdout, ended.stderr.lines().count()),
+            (Some(1), "", 1)
+        );
+        ended.stderr
+    };
+    assert!(refusal("--sms 9999", "0").contains("SMs: give --sms"));
+    assert!(refusal("--device 1", "0").contains("there is no GPU 1"));
+    assert!(refusal("", "").contains("found no GPU"));
+}

@@ -1,0 +1,4 @@
+//! End-to-end tests, with the real nvcc, ptxas and clang. Those in `gpu` need a GPU.
+
+mod gpu;
+mod support;
