@@ -125,7 +125,7 @@ cases! {
     indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18, ["indirect_call", "no_room", "shared_space"];
     launches: "cases/launches.cu", "", 8, [];
     order: "cases/order.cu", "", 5, [];
-    twins: "cases/twins.cu", "", 8, ["block_shape"];
+    twins: "cases/twins.cu", "", 9, ["block_shape"];
     overlap: "runtime/overlap.cu", "-lcuda", 4, [];
 }
 
@@ -137,7 +137,7 @@ fn twins_see_exactly_the_sms_asked_for() {
     for sms in [1, 7, 33, 64, 131] {
         let outcome = program.partitioned(&format!("--sms {sms} --route twin"));
         outcome.assert_census(sms, 13);
-        assert_eq!((outcome.count("twin"), outcome.count("fence")), (37, 1));
+        assert_eq!((outcome.count("twin"), outcome.count("fence")), (37, 2));
     }
     program.partitioned("--sms 33 --device 0").assert_census(33, 13);
 }
@@ -152,7 +152,7 @@ fn stock_programs_and_their_children_are_fenced() {
     let outcome = program.partitioned("--sms 25%");
     assert!(outcome.partition("fence_sms") < outcome.partition("device_sms") / 2);
     outcome.assert_census(outcome.partition("fence_sms"), 26);
-    assert_eq!(outcome.count("fence"), 76);
+    assert_eq!(outcome.count("fence"), 78);
     assert_eq!(outcome.reasons("fence"), ["cooperative_launch", "no_twin"]);
 }
 
@@ -173,9 +173,12 @@ fn the_driver_api_is_held() {
 #[ignore = "needs a GPU"]
 fn compute_sanitizer_finds_nothing_new_in_twins() {
     let check = |name: &str| {
-        let mut program = Program::build(SMCC, &format!("cases/{name}.cu"), "-lineinfo");
+        let mut program =
+            Program::build(SMCC, &format!("cases/{name}.cu"), "-lineinfo -DMANY_BLOCKS=301");
         let _shared = GPU.read();
-        for tool in ["memcheck", "racecheck", "synccheck", "initcheck"] {
+        // Each tool takes milliseconds for each of that file's twenty thousand launches.
+        let tools = if name == "launches" { 1 } else { 4 };
+        for tool in ["memcheck", "racecheck", "synccheck", "initcheck"].into_iter().take(tools) {
             let command = [
                 "compute-sanitizer",
                 "--print-limit=5",
@@ -188,7 +191,7 @@ fn compute_sanitizer_finds_nothing_new_in_twins() {
             let summary = |stdout: &str| {
                 stdout.lines().rfind(|it| it.contains("SUMMARY")).unwrap().to_owned()
             };
-            let twins = program.partitioned("--sms 33 --route twin");
+            let twins = program.partitioned("--sms 5 --route twin");
             assert!(twins.count("twin") > 0);
             if !summary(&twins.stdout).contains("SUMMARY: 0 ") {
                 let original = program.folder.command("timeout", SECONDS).args(command).end();

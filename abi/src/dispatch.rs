@@ -12,9 +12,9 @@ pub const SM_SLOTS: usize = 256;
 
 /// The shared memory through which a worker's leader hands out what it has claimed. In a kernel
 /// that uses dynamic shared memory it lies after the kernel's own, whose alignment may matter.
-const MAILBOX_BYTES: u32 = 20;
+const MAILBOX_BYTES: u32 = 36;
 /// A chunk should outlast the claim that fetches it many times over.
-const CHUNK_CYCLES: u32 = 24_000;
+const CHUNK_CYCLES: u32 = 36_000;
 /// Bounds the imbalance when heavy blocks follow a run of light ones.
 const MAX_STEPS: u32 = 16;
 /// Looks at a queue that does not move, about a microsecond apart, before a waiting worker strays.
@@ -134,9 +134,9 @@ fn mailbox_offset(shared_bytes: u32) -> u32 {
 }
 
 impl Dispatch {
-    /// Plans a launch of 1 to [`MAX_BLOCKS`] blocks. Returns the twin's grid size and parameters,
+    /// Plans a launch of 1 to [`MAX_BLOCKS`] blocks. Returns the twin's grid and parameters,
     /// in which the caller fills in `queue` and `strays`.
-    pub fn plan(twin: Twin, grid: [u32; 3], shared_bytes: u32, room: Room) -> (u32, Self) {
+    pub fn plan(twin: Twin, grid: [u32; 3], shared_bytes: u32, room: Room) -> ([u32; 3], Self) {
         let [grid_x, grid_y, grid_z] = grid;
         let capacity = room.partition_sms * room.workers_per_sm;
         // Interleave only once there are more blocks than workers to give them to.
@@ -164,17 +164,20 @@ impl Dispatch {
         };
         let workers = match twin.form {
             Form::Single => dispatch.plan_single(room),
-            Form::Loop { .. } => dispatch.plan_loop(twin.polls, room),
+            Form::Loop { .. } => [dispatch.plan_loop(twin.polls, room), 1, 1],
         };
         (workers, dispatch)
     }
 
-    fn plan_single(&mut self, room: Room) -> u32 {
+    fn plan_single(&mut self, room: Room) -> [u32; 3] {
         let spare_sms = room.fence_sms - room.partition_sms;
-        self.dealt = if spare_sms == 0 { self.steps } else { 0 };
+        if spare_sms == 0 {
+            self.dealt = self.steps;
+            return [self.grid_x, self.grid_y, self.grid_z];
+        }
         // No worker takes a seat, so those on the spare SMs wait until the queue is empty.
         self.crew = 1;
-        self.steps + spare_sms * room.workers_per_sm
+        [self.steps + spare_sms * room.workers_per_sm, 1, 1]
     }
 
     fn plan_loop(&mut self, polls: bool, room: Room) -> u32 {
@@ -182,12 +185,13 @@ impl Dispatch {
         self.crew = self.gate * room.partition_sms;
         self.taper = u32::MAX / (2 * self.crew);
         self.max_steps = if polls { 1 } else { MAX_STEPS };
-        // A worker on a spare SM could not give a dealt step back. And a dealt step starts only
-        // when its worker does, perhaps after later ones that wait for it and hold its place.
-        if room.fence_sms > room.partition_sms || (polls && self.steps > self.crew) {
+        // A worker on a spare SM could not give a dealt step back.
+        if room.fence_sms > room.partition_sms {
             return room.fence_sms * room.workers_per_sm;
         }
-        self.dealt = self.steps.min(self.crew);
+        // Blocks that poll come one at a time, which the hardware does best. Dealing only some would
+        // let later blocks take the place of an earlier one for which they wait.
+        self.dealt = if polls { self.steps } else { self.steps.min(self.crew) };
         self.dealt
     }
 }

@@ -44,6 +44,8 @@ pub enum Obstacle {
     ExitBeforeCollective,
     /// a function that it calls ends threads or synchronises them
     CalleeControl,
+    /// it calls a recursive function
+    Recursion,
     /// it has named or partial barriers
     NamedBarrier,
     /// it changes state that only the end of a block restores

@@ -16,6 +16,7 @@ pub struct CallGraph<'m> {
     pub functions: Vec<(&'m Function<'m>, Body<'m>)>,
     ids: FxHashMap<&'m str, FunctionId>,
     callees: Vec<Vec<FunctionId>>,
+    callers: Vec<Vec<FunctionId>>,
 }
 
 impl<'m> CallGraph<'m> {
@@ -29,9 +30,13 @@ impl<'m> CallGraph<'m> {
                 ids.insert(name, id);
             }
         }
-        let mut graph = Self { functions, ids, callees: Vec::new() };
+        let callers = vec![Vec::new(); functions.len()];
+        let mut graph = Self { functions, ids, callees: Vec::new(), callers };
         graph.callees =
             graph.functions.iter().map(|(_, it)| graph.called_by(it).collect()).collect();
+        for (caller, callees) in graph.callees.iter().enumerate() {
+            callees.iter().for_each(|&callee| graph.callers[callee].push(caller));
+        }
         graph
     }
 
@@ -53,17 +58,28 @@ impl<'m> CallGraph<'m> {
         reachable
     }
 
+    /// For each function, whether it is recursive or can reach one that is.
+    pub fn reach_recursion(&self) -> Vec<bool> {
+        // Peels off the functions whose callees are all gone, which leaves cycles and their callers.
+        let mut left: Vec<_> = self.callees.iter().map(Vec::len).collect();
+        let mut peeled = Vec::from_iter((0..left.len()).filter(|&id| left[id] == 0));
+        while let Some(callee) = peeled.pop() {
+            for &caller in &self.callers[callee] {
+                left[caller] -= 1;
+                peeled.extend((left[caller] == 0).then_some(caller));
+            }
+        }
+        left.into_iter().map(|calls| calls > 0).collect()
+    }
+
     /// Turns a fact about each function into one about all that it can reach. `absorb` merges a
     /// callee's fact into its caller's, and says whether that changed anything.
     pub fn propagate<T: Clone>(&self, facts: &mut [T], absorb: impl Fn(&mut T, &T) -> bool) {
-        let mut callers = vec![Vec::new(); facts.len()];
-        for (caller, callees) in self.callees.iter().enumerate() {
-            callees.iter().for_each(|&callee| callers[callee].push(caller));
-        }
         let mut pending = Vec::from_iter(0..facts.len());
         while let Some(callee) = pending.pop() {
             let fact = facts[callee].clone();
-            pending.extend(callers[callee].iter().filter(|&&it| absorb(&mut facts[it], &fact)));
+            pending
+                .extend(self.callers[callee].iter().filter(|&&it| absorb(&mut facts[it], &fact)));
         }
     }
 

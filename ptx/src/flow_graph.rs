@@ -27,7 +27,8 @@ impl FlowGraph {
         let end = body.instructions.len();
         let mut starts = vec![0, end];
         starts.extend(body.jumps.iter().map(|&(_, target)| target));
-        starts.extend((1..end).filter(|&next| ends_node(body.instructions[next - 1].opcode.class)));
+        starts
+            .extend((1..end).filter(|&next| body.instructions[next - 1].opcode.class.ends_node()));
         starts.sort_unstable();
         starts.dedup();
 
@@ -49,7 +50,7 @@ impl FlowGraph {
             if matches!(last.opcode.class, Class::Return | Class::Exit) {
                 add_edge(node, exit);
             }
-            if last.guard.is_some() || !ends_node(last.opcode.class) {
+            if last.guard.is_some() || !last.opcode.class.ends_node() {
                 add_edge(node, node + 1);
             }
         }
@@ -110,8 +111,4 @@ impl FlowGraph {
         order.reverse();
         order
     }
-}
-
-fn ends_node(class: Class) -> bool {
-    matches!(class, Class::Branch | Class::BranchTable | Class::Return | Class::Exit | Class::Trap)
 }

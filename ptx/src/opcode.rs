@@ -37,6 +37,13 @@ pub enum Class {
     Unknown,
 }
 
+impl Class {
+    /// Whether control may go anywhere but to the next instruction, a call's return aside.
+    pub fn ends_node(self) -> bool {
+        matches!(self, Self::Branch | Self::BranchTable | Self::Return | Self::Exit | Self::Trap)
+    }
+}
+
 /// An instruction's name with its modifiers, such as `ld.global.nc.f32`.
 #[derive(Clone, Copy, Debug)]
 pub struct Opcode<'a> {

@@ -147,7 +147,7 @@ impl Kernel {
     ) -> Result<TwinLaunch> {
         let traits = self.twin.as_ref().or(Err(Status::NOT_FOUND))?.traits;
         let room = partition.room(workers_per_sm);
-        let (workers, plan) = Dispatch::plan(traits, geometry.grid, geometry.shared_bytes, room);
+        let (grid, plan) = Dispatch::plan(traits, geometry.grid, geometry.shared_bytes, room);
         let ledger = partition.with_queues(|queues| Ok(queues.ledger))?;
         let strays = ledger.map_or(0, |ledger| ledger + self.counter(Event::Stray).offset());
         // The driver reads as much of each as the parameter is long, and CUDA's hosts are little-endian.
@@ -155,10 +155,7 @@ impl Kernel {
             .values()
             .for_each(|it| arguments.push(&it.to_le_bytes()));
         let shared_bytes = dispatch::shared_bytes(geometry.shared_bytes);
-        Ok(TwinLaunch {
-            geometry: Geometry { grid: [workers, 1, 1], shared_bytes, ..geometry },
-            arguments,
-        })
+        Ok(TwinLaunch { geometry: Geometry { grid, shared_bytes, ..geometry }, arguments })
     }
 }
 

@@ -51,6 +51,12 @@ impl Partition {
         known.or_else(|| Self::of_device(context.device().ok()?).ok().filter(|it| is_it(&it)))
     }
 
+    /// The context of the fence that holds the work of `context`, or else `context` itself.
+    pub fn fenced(context: Context) -> Context {
+        let green = Self::of_context(context).and_then(|it| it.fence.enter(Ok).ok()?);
+        green.map_or(context, |(_, fenced)| fenced)
+    }
+
     pub fn of_device(device: Device) -> Result<Arc<Self>> {
         let mut partitions = PARTITIONS.write();
         if let Some((_, partition)) = partitions.iter().find(|(it, _)| *it == device) {

@@ -10,13 +10,15 @@ use smcc_ptx::{Body, Class, FlowGraph, Instruction, Meaning, Space};
 use super::copy;
 
 pub(super) struct Products {
+    /// Whether there is such a pair at all.
+    pub exist: bool,
     pub survive_loop: bool,
     pub survive_interleaving: bool,
 }
 
 impl Products {
     pub fn find(body: &Body<'_>, graph: &FlowGraph) -> Self {
-        let mut products = Self { survive_loop: true, survive_interleaving: true };
+        let mut products = Self { exist: false, survive_loop: true, survive_interleaving: true };
         if !body.instructions.iter().any(|it| may_fuse(it, &["mul"])) {
             return products;
         }
@@ -40,6 +42,7 @@ impl Products {
         for (node, sum) in placed().filter(|(_, it)| may_fuse(it, &["add", "sub"])) {
             for register in body.reads(sum) {
                 let Some(maker) = made_in[register.index()] else { continue };
+                products.exist = true;
                 products.survive_loop &= varies[register.index()];
                 products.survive_interleaving &= maker == node;
             }
@@ -56,7 +59,7 @@ fn may_fuse(instruction: &Instruction<'_>, names: &[&str]) -> bool {
 }
 
 /// For each register, whether it is sure to stay in the loop over blocks: it depends on the block's
-/// index or on memory that can change, or is assigned more than once.
+/// x or on memory that can change, or is assigned more than once.
 fn varies_by_block(body: &Body<'_>) -> Vec<bool> {
     let mut varies = vec![false; body.register_count];
     let mut is_assigned = varies.clone();
@@ -69,9 +72,7 @@ fn varies_by_block(body: &Body<'_>) -> Vec<bool> {
         let is_pure = opcode.class == Class::Arithmetic || is_fixed || opcode.has("nc");
         let reads_varying = body.inputs(instruction).iter().any(|term| match term.meaning {
             Meaning::Register(register) => varies[register.index()],
-            Meaning::Special => {
-                copy::stand_in(body.text(term.span)).is_some_and(|it| it.contains("block"))
-            }
+            Meaning::Special => copy::stand_in(body.text(term.span)) == Some(copy::BLOCK_X),
             _ => false,
         });
         body.writes(instruction).for_each(|it| varies[it.index()] |= !is_pure || reads_varying);

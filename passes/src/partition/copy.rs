@@ -5,9 +5,11 @@ use smcc_ptx::{Body, Class, Edits, Instruction, Meaning};
 
 use super::facts::Survey;
 
+pub(super) const BLOCK_X: &str = "%smcc_block_x";
+
 /// Each special register that differs in a twin, and the register that stands in for it.
 pub(super) const STAND_INS: [(&str, &str); 6] = [
-    ("%ctaid.x", "%smcc_block_x"),
+    ("%ctaid.x", BLOCK_X),
     ("%ctaid.y", "%smcc_block_y"),
     ("%ctaid.z", "%smcc_block_z"),
     ("%nctaid.x", "%smcc_grid_x"),
@@ -24,14 +26,14 @@ pub(super) fn function_name(original: &str) -> String {
     format!("{original}{MARK}{VERSION}_indexed")
 }
 
-/// Appends the statements of `body`. Given `instead_of_ending`, that replaces `ret` and `exit`.
+/// Appends the statements of `body`, with `edits`. Given `instead_of_ending`, that replaces `ret` and `exit`.
 pub(super) fn statements(
     survey: &Survey<'_>,
     body: &Body<'_>,
     instead_of_ending: Option<&'static str>,
+    mut edits: Edits<'_>,
     output: &mut String,
 ) {
-    let mut edits = Edits::default();
     // Debug sections name these labels, and must go on meaning the original's.
     body.labels.iter().filter(|label| !label.is_used).for_each(|label| edits.remove(label.span));
     for instruction in &body.instructions {

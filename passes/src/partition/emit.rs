@@ -8,7 +8,8 @@ use smcc_ptx::{Body, Edits, Function, FunctionId};
 
 use super::facts::{Facts, Survey};
 use super::form::Plan;
-use super::{copy, interleave};
+use super::lookahead::Lookahead;
+use super::{copy, interleave, registers};
 
 // The device code has these two figures written out.
 const _: () = assert!(Queue::RANKS_OFFSET == 128 && SM_SLOTS == 256);
@@ -28,7 +29,7 @@ pub(super) fn functions(survey: &Survey<'_>, copies: &BTreeSet<FunctionId>) -> S
         let signature = signature(module.source, function, &name, &indices);
         text += &format!("\n{signature};\n");
         definitions += &format!("\n{signature}\n{{");
-        copy::statements(survey, body, None, &mut definitions);
+        copy::statements(survey, body, None, Edits::default(), &mut definitions);
         definitions += "}\n";
     }
     text + &definitions
@@ -52,18 +53,28 @@ pub(super) fn twin(
         parameters.map(|it| format!(".param .{} {MARK}_{}", it.ptx_type, it.name)).collect();
     let signature = signature(body.source, kernel, name, &parameters);
     let mut text = format!("\n{}{signature}\n", linkage(kernel));
-    if let (Some(registers), None) = (original_registers, kernel.directive(".maxnreg")) {
-        text += &format!(".maxnreg {}\n", register_limit(registers, plan.twin.form));
+    if let (Some(original), None) = (original_registers, kernel.directive(".maxnreg")) {
+        text += &format!(".maxnreg {}\n", registers::limit(original, plan.twin.form));
     }
     text += "{\n";
     let template = match plan.twin.form {
         Form::Single => include_str!("device/single.ptx"),
         Form::Loop { .. } => include_str!("device/loop.ptx"),
     };
+    let may_look_ahead = plan.twin.form == Form::Loop { width: 1 } && !plan.twin.polls;
+    let lookahead = may_look_ahead.then(|| Lookahead::find(body, &plan.graph)).flatten();
+    let lookahead = lookahead.filter(|it| registers::have_room(original_registers, it.words));
+    let one_block = |ending, text: &mut String| {
+        let edits = lookahead.as_ref().map(|it| it.advance(body, &plan.graph, text));
+        *text += "\t{";
+        copy::statements(survey, body, ending, edits.unwrap_or_default(), text);
+        *text += "\t}\n";
+    };
     expand(template, &mut text, &|hole, text| match (hole, plan.twin.form) {
-        ("step", Form::Single) => one_block(survey, body, None, text),
-        ("step", Form::Loop { width: 1 }) => one_block(survey, body, Some("bra $smcc_done"), text),
-        ("step", Form::Loop { width }) => interleave::step(body, &plan.graph, width, text),
+        ("step", Form::Single) => one_block(None, text),
+        ("step", Form::Loop { width: 1 }) => one_block(Some("bra $smcc_done"), text),
+        ("step", Form::Loop { width }) => interleave::step(body, plan, width, text),
+        ("first loads", _) => lookahead.iter().for_each(|it| it.start(body, &plan.graph, text)),
         ("mailbox", _) => plan.mailbox.locate(text),
         ("settle", _) => settle(plan, text),
         _ => unreachable!("the device code has no hole named {hole}"),
@@ -77,23 +88,14 @@ pub(super) fn expand(template: &str, text: &mut String, fill: &dyn Fn(&str, &mut
     for line in template.lines().filter(is_code) {
         match line.strip_prefix("<<").and_then(|rest| rest.strip_suffix(">>")) {
             Some("start") => expand(include_str!("device/start.ptx"), text, fill),
+            Some("lead") => expand(include_str!("device/lead.ptx"), text, fill),
+            Some("claim") => expand(include_str!("device/claim.ptx"), text, fill),
             Some("wait") => expand(include_str!("device/wait.ptx"), text, fill),
             Some("locate") => expand(include_str!("device/locate.ptx"), text, fill),
             Some(hole) => fill(hole, text),
             None => text.extend([line, "\n"]),
         }
     }
-}
-
-fn one_block(
-    survey: &Survey<'_>,
-    body: &Body<'_>,
-    ending: Option<&'static str>,
-    text: &mut String,
-) {
-    *text += "\t{";
-    copy::statements(survey, body, ending, text);
-    *text += "\t}\n";
 }
 
 /// Appends what must happen between one block and the next, so that they cannot meet.
@@ -104,18 +106,11 @@ fn settle(plan: &Plan<'_>, text: &mut String) {
     // A polling worker must not claim early: what it holds may be waiting for what it would take.
     if plan.facts.contains(Facts::SHARED_MEMORY) || plan.twin.polls {
         *text += "\tbar.sync \t0;\n";
-    } else if plan.facts.intersects(Facts::COLLECTIVE | Facts::BARRIER) {
+    } else {
+        // Lanes that ran ahead would meet another block's in a collective, and would run apart from
+        // their warp for ever after.
         *text += "\tbar.warp.sync \t-1;\n";
     }
-}
-
-/// The most registers that a thread can have, with as many warps resident as the original's count
-/// allows. A quarter of an SM has 512 for each lane, given out in eights to at most 16 warps.
-fn register_limit(original: u32, form: Form) -> u32 {
-    // Interleaving keeps more loads in flight with fewer warps, and 64 still fits any block.
-    let least = if matches!(form, Form::Loop { width: 2.. }) { 64 } else { 32 };
-    let warps = 512 / original.clamp(least, 256).next_multiple_of(8);
-    (512 / warps / 8 * 8).min(255)
 }
 
 /// The signature of `function`, renamed and with more parameters.

@@ -29,6 +29,7 @@ bitflags! {
         const PRIVATE_VARIABLE = 1 << 13;
         const SPECIAL_REGISTER = 1 << 14;
         const UNKNOWN_INSTRUCTION = 1 << 15;
+        const RECURSION = 1 << 16;
     }
 }
 
@@ -80,6 +81,9 @@ impl<'m> Survey<'m> {
         };
         let bodies = survey.calls.functions.iter().map(|(_, body)| body);
         let mut facts: Vec<_> = bodies.map(|body| survey.of_body(body).0).collect();
+        for (facts, recurses) in facts.iter_mut().zip(survey.calls.reach_recursion()) {
+            facts.set(Facts::RECURSION, recurses);
+        }
         survey.calls.propagate(&mut facts, |caller, &callee| {
             let before = std::mem::replace(caller, *caller | callee);
             before != *caller

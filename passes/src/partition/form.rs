@@ -28,6 +28,7 @@ pub(super) struct Plan<'m> {
     /// Of the kernel and all that it calls.
     pub facts: Facts,
     pub graph: FlowGraph,
+    pub products: contraction::Products,
     pub mailbox: Mailbox<'m>,
 }
 
@@ -56,6 +57,9 @@ pub(super) fn choose<'m>(
         Err(Obstacle::NamedBarrier)
     } else if callees.intersects(Facts::EXIT | Facts::BARRIER | Facts::COLLECTIVE) {
         Err(Obstacle::CalleeControl)
+    } else if callees.contains(Facts::RECURSION) {
+        // A looping twin lost lanes that recursed to different depths, under compute-sanitizer.
+        Err(Obstacle::Recursion)
     } else if !products.survive_loop {
         Err(Obstacle::Contraction)
     } else {
@@ -64,14 +68,14 @@ pub(super) fn choose<'m>(
     let (form, outcome) = match rows {
         Ok(_) => {
             let may_interleave = products.survive_interleaving && !cyclic.contains(&true);
-            let width = if may_interleave { interleave::width(body, facts) } else { 1 };
+            let width = if may_interleave { interleave::width(body, &graph, facts) } else { 1 };
             (Form::Loop { width }, Outcome::Loop { width })
         }
         Err(reason) => (Form::Single, Outcome::Single { reason }),
     };
     let needs_whole_warps = rows == Ok(Rows::WholeWarps);
     let twin = Twin { form, parameters: kernel.parameters.len(), needs_whole_warps, polls };
-    Ok(Plan { twin, outcome, facts, graph, mailbox })
+    Ok(Plan { twin, outcome, facts, graph, products, mailbox })
 }
 
 fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(), Decline> {

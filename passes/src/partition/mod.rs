@@ -19,8 +19,11 @@ mod emit;
 mod facts;
 mod form;
 mod interleave;
+mod lookahead;
 mod mailbox;
 mod parking;
+mod predicated;
+mod registers;
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};

@@ -6,7 +6,8 @@
 use std::ffi::{c_char, c_void};
 
 use cudarc::driver::sys::{
-    CUdevResource, CUdevResourceType, CUdevice_attribute, CUfunction_attribute, CUlaunchAttributeID,
+    CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUdevResource, CUdevResourceType, CUdevice_attribute,
+    CUfunction_attribute, CUgraphNodeParams, CUlaunchAttributeID,
 };
 
 use super::{
@@ -97,6 +98,9 @@ declare! {
 
     [unsafe] cuGraphGetNodes(graph: Graph, nodes: *mut Node, count: &mut usize);
     [] cuGraphNodeGetType(node: Node, kind: &mut u32);
+    [unsafe] cuGraphNodeSetParams(node: Node, parameters: *mut CUgraphNodeParams);
+    [unsafe] cuGraphMemcpyNodeGetParams(node: Node, copy: *mut CUDA_MEMCPY3D);
+    [unsafe] cuGraphMemsetNodeGetParams(node: Node, fill: *mut CUDA_MEMSET_NODE_PARAMS);
     [] cuGraphChildGraphNodeGetGraph(node: Node, graph: &mut Graph);
     [] cuGraphKernelNodeGetAttribute(node: Node, attribute: CUlaunchAttributeID, value: &mut [u64; 8]);
     [] cuGraphKernelNodeGetParams_v2(node: Node, parameters: &mut KernelNode);

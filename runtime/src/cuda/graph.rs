@@ -2,7 +2,9 @@
 
 use std::ptr;
 
-use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphNodeType, CUlaunchAttributeID};
+use cudarc::driver::sys::{
+    CUDA_KERNEL_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType, CUlaunchAttributeID,
+};
 
 use super::{
     Arguments, Attribute, Context, Executable, Function, Geometry, Graph, Node, Packed, Result,
@@ -35,6 +37,8 @@ pub enum NodeKind {
     Kernel,
     ChildGraph,
     Conditional,
+    Copy,
+    Fill,
     Other,
 }
 
@@ -44,6 +48,8 @@ impl From<u32> for NodeKind {
             (CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL, Self::Kernel),
             (CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH, Self::ChildGraph),
             (CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL, Self::Conditional),
+            (CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEMCPY, Self::Copy),
+            (CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEMSET, Self::Fill),
         ];
         kinds.into_iter().find(|(it, _)| *it as u32 == kind).map_or(Self::Other, |(_, it)| it)
     }
@@ -102,6 +108,32 @@ impl Node {
     /// Its arguments belong to the node, and last until the node is changed.
     pub fn kernel(self) -> Result<KernelNode> {
         get(|it| api::cuGraphKernelNodeGetParams_v2(self, it))
+    }
+
+    /// Makes a copy node run in `context`.
+    pub fn move_copy(self, context: Context) -> Result<()> {
+        // SAFETY: all zeros is a valid start, and the driver fills in the copy.
+        unsafe {
+            let mut parameters: CUgraphNodeParams = std::mem::zeroed();
+            parameters.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEMCPY;
+            let copy = &mut parameters.__bindgen_anon_1.memcpy;
+            copy.copyCtx = context.0 as _;
+            api::cuGraphMemcpyNodeGetParams(self, &raw mut copy.copyParams).result()?;
+            api::cuGraphNodeSetParams(self, &raw mut parameters).result()
+        }
+    }
+
+    /// Makes a memset node run in `context`.
+    pub fn move_fill(self, context: Context) -> Result<()> {
+        // SAFETY: as above. The second version of the fill is the first with a context after it.
+        unsafe {
+            let mut parameters: CUgraphNodeParams = std::mem::zeroed();
+            parameters.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEMSET;
+            let fill = &mut parameters.__bindgen_anon_1.memset;
+            fill.ctx = context.0 as _;
+            api::cuGraphMemsetNodeGetParams(self, ptr::from_mut(fill).cast()).result()?;
+            api::cuGraphNodeSetParams(self, &raw mut parameters).result()
+        }
     }
 
     pub fn attribute(self, id: CUlaunchAttributeID) -> Result<Attribute> {

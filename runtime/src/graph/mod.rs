@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use self::pin::{Original, Pinned};
 use crate::cuda::{
-    Attribute, Event, Executable, Graph, KernelNode, Node, NodeKind, Result, Status, Stream,
+    Attribute, Context, Event, Executable, Graph, KernelNode, Node, NodeKind, Result, Status,
+    Stream,
 };
 use crate::ledger::Counter;
 use crate::partition::Partition;
@@ -19,7 +20,13 @@ static RECORDS: LazyLock<Mutex<FxHashMap<Executable, Arc<Mutex<Record>>>>> =
     LazyLock::new(Mutex::default);
 /// The bodies of conditional nodes, which the driver tells only when it makes them. Its lock also
 /// keeps two threads from pinning one graph at once.
-static BODIES: LazyLock<Mutex<FxHashMap<Node, Vec<Graph>>>> = LazyLock::new(Mutex::default);
+static BODIES: LazyLock<Mutex<FxHashMap<Node, Conditional>>> = LazyLock::new(Mutex::default);
+
+struct Conditional {
+    bodies: Vec<Graph>,
+    /// The one that it was really made in.
+    context: Context,
+}
 
 #[derive(Default)]
 struct Record {
@@ -87,7 +94,7 @@ impl Record {
     ) -> Result<Vec<Entry>> {
         let bodies = BODIES.lock();
         let mut kernels = Vec::new();
-        kernels_of(graph, None, &bodies, &mut kernels)?;
+        kernels_of(graph, None, None, &bodies, &mut kernels)?;
         let pinned: Vec<_> =
             (0..).zip(&kernels).map(|(index, (_, it))| self.pin(it, None, (via, index))).collect();
         let pinned: Vec<_> = pinned
@@ -122,24 +129,28 @@ impl Record {
     }
 }
 
-/// Appends each kernel node of `graph` and of the graphs inside it, with its outermost node.
+/// Appends each kernel node of `graph` and of the graphs inside it, with its outermost node. Inside
+/// a conditional node, also moves copies and fills to its context, `required`.
 fn kernels_of(
     graph: Graph,
     top: Option<Node>,
-    bodies: &FxHashMap<Node, Vec<Graph>>,
+    required: Option<Context>,
+    conditionals: &FxHashMap<Node, Conditional>,
     kernels: &mut Vec<(Node, Original)>,
 ) -> Result<()> {
     for node in graph.nodes()? {
         let top = top.unwrap_or(node);
-        match node.kind()? {
-            NodeKind::Kernel => kernels.push((top, Original::read(node)?)),
-            NodeKind::ChildGraph => kernels_of(node.child_graph()?, Some(top), bodies, kernels)?,
-            NodeKind::Conditional => {
-                let mut bodies_of_node = bodies.get(&node).into_iter().flatten();
-                bodies_of_node
-                    .try_for_each(|&body| kernels_of(body, Some(top), bodies, kernels))?;
+        let mut descend =
+            |graph, required| kernels_of(graph, Some(top), required, conditionals, kernels);
+        match (node.kind()?, conditionals.get(&node), required) {
+            (NodeKind::Kernel, ..) => kernels.push((top, Original::read(node)?)),
+            (NodeKind::ChildGraph, ..) => descend(node.child_graph()?, required)?,
+            (NodeKind::Conditional, Some(Conditional { bodies, context }), _) => {
+                bodies.iter().try_for_each(|&body| descend(body, Some(*context)))?;
             }
-            NodeKind::Other => {}
+            (NodeKind::Copy, _, Some(context)) => node.move_copy(context)?,
+            (NodeKind::Fill, _, Some(context)) => node.move_fill(context)?,
+            _ => {}
         }
     }
     Ok(())
@@ -149,8 +160,10 @@ fn record(executable: Executable) -> Option<Arc<Mutex<Record>>> {
     RECORDS.lock().get(&executable).cloned()
 }
 
-pub fn note_bodies(conditional: Node, bodies: &[Graph]) {
-    BODIES.lock().insert(conditional, bodies.to_vec());
+/// Notes a conditional node that the program has asked for in `context`.
+pub fn note_bodies(node: Node, bodies: &[Graph], context: Context) {
+    let context = Partition::fenced(context);
+    BODIES.lock().insert(node, Conditional { bodies: bodies.to_vec(), context });
 }
 
 /// `call` instantiates `graph`, after which `made` gives the executable.

@@ -9,6 +9,7 @@ use crate::cuda::{
     Context, Executable, Graph, KernelNode, KernelNodeV1, Node, NodeKind, Status, Stream,
 };
 use crate::graph;
+use crate::partition::Partition;
 
 /// Something that only the driver reads or writes.
 type Opaque = *mut c_void;
@@ -87,12 +88,16 @@ hooks! {
         real(executable, node, is_enabled).result().map(|()| graph::set_enabled(executable, node, is_enabled != 0)).into()
     };
 
+    // A conditional node, its handle and all in its bodies share one context, fixed from the start.
+    cuGraphConditionalHandleCreate: fn(made: Opaque, graph: Graph, context: Context, value: u32, flags: u32) => |real, _| {
+        real(made, graph, Partition::fenced(context), value, flags)
+    };
     cuGraphAddNode: fn(made: *mut Node, graph: Graph, after: Opaque, count: usize, new: *mut NodeParameters) => |real, _| {
-        added(real(made, graph, after, count, new), made, new)
+        add_node(made, new, || real(made, graph, after, count, new))
     };
     cuGraphAddNode_v2: fn(
         made: *mut Node, graph: Graph, after: Opaque, edges: Opaque, count: usize, new: *mut NodeParameters
-    ) => |real, _| added(real(made, graph, after, edges, count, new), made, new);
+    ) => |real, _| add_node(made, new, || real(made, graph, after, edges, count, new));
 
     cuGraphLaunch | cuGraphLaunch_ptsz: fn(executable: Executable, stream: Stream) => |real, per_thread| {
         real(executable, stream).result().map(|()| graph::launched(executable, stream.in_call(per_thread))).into()
@@ -116,13 +121,22 @@ fn instantiate(
     graph::instantiate(graph, from_device, call, || unsafe { *made })
 }
 
-fn added(status: Status, made: *mut Node, new: *mut NodeParameters) -> Status {
-    // SAFETY: the driver has accepted both pointers, and has filled in a conditional node's bodies.
+fn add_node(made: *mut Node, new: *mut NodeParameters, call: impl FnOnce() -> Status) -> Status {
+    // SAFETY: the kind says which member of the union is in use. The driver writes to it too, so it
+    // is writable, and once the call has succeeded it holds the node's bodies.
     unsafe {
-        if status == Status::SUCCESS && NodeKind::from((*new).kind) == NodeKind::Conditional {
-            let Conditional { bodies, count, .. } = (*new).of.conditional;
-            graph::note_bodies(*made, std::slice::from_raw_parts(bodies, count as usize));
+        if new.as_ref().is_none_or(|new| NodeKind::from(new.kind) != NodeKind::Conditional) {
+            return call();
         }
+        let conditional = &raw mut (*new).of.conditional;
+        let context = (*conditional).context;
+        (*conditional).context = Partition::fenced(context);
+        let status = call();
+        (*conditional).context = context;
+        if status == Status::SUCCESS {
+            let Conditional { bodies, count, .. } = *conditional;
+            graph::note_bodies(*made, std::slice::from_raw_parts(bodies, count as usize), context);
+        }
+        status
     }
-    status
 }

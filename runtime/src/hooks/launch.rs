@@ -54,7 +54,11 @@ hooks! {
     };
 
     cuLaunchGridAsync: fn(function: Function, width: i32, height: i32, stream: Stream) => |real, _| {
-        let original = &|stream| real(function, width, height, stream);
+        // Unlike the newer calls, it takes a green context's stream only with that context current.
+        let original = &|hopped: Stream| match hopped.context() {
+            Ok(context) if hopped != stream => context.enter(|| real(function, width, height, hopped).result()).into(),
+            _ => real(function, width, height, stream),
+        };
         Launch { function, stream, details: Err(Reason::LaunchCall), original }.run()
     };
     cuLaunchGrid: fn(function: Function, width: i32, height: i32) => |_real, _| {

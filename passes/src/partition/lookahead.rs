@@ -1,0 +1,200 @@
+//! Starts the next block's first loads before the present block's work.
+//!
+//! Blocks that use shared memory cannot be interleaved, since each needs all of it. But most of them
+//! begin by loading from addresses that depend only on their indices, and then wait. Blocks run in
+//! no promised order, so the next may as well have begun already:
+//!
+//! ```text
+//! loop:                     ld next, [a(x)];
+//!     ld v, [a(x)];         loop:
+//!     st.shared [s], v;         mov v, next;
+//!     ...                       @more ld next, [a(x + 1)];
+//!                               st.shared [s], v;
+//!                               ...
+//! ```
+//!
+//! A load moves only if nothing that its block does before it could change what it reads, and it
+//! runs under the conditions that led to it, so it cannot fault where the original would not.
+
+use smcc_ptx::{Body, Class, Edits, FlowGraph, Instruction, Meaning, Register, Space};
+
+use super::copy;
+use super::predicated::{self, Block, Source};
+
+/// A kernel that loads more has enough in flight already.
+const MAX_WORDS: u64 = 8;
+
+pub(super) struct Lookahead {
+    /// The nodes on the way to the loads, in order.
+    nodes: Vec<usize>,
+    /// For each instruction, whether it is one of the loads, or finds their addresses or conditions.
+    is_needed: Vec<bool>,
+    loads: Vec<usize>,
+    /// What the loads hold in registers through a block.
+    pub words: u64,
+}
+
+impl Lookahead {
+    pub fn find(body: &Body<'_>, graph: &FlowGraph) -> Option<Self> {
+        let source = Source::new(body, graph);
+        let (mut nodes, loads) = first_loads(&source);
+        let words =
+            loads.iter().map(|&at| predicated::words_loaded(body, &body.instructions[at])).sum();
+        if !(1..=MAX_WORDS).contains(&words) {
+            return None;
+        }
+        let mut is_needed = vec![false; body.instructions.len()];
+        let mut is_read = vec![false; body.register_count];
+        let mut is_on_way = vec![false; graph.nodes.len()];
+        for &node in nodes.iter().rev() {
+            is_on_way[node] = graph.nodes[node].successors.iter().any(|&it| is_on_way[it]);
+            let choice = source.choice(node).filter(|_| is_on_way[node]);
+            choice
+                .into_iter()
+                .flat_map(|it| body.reads(it))
+                .for_each(|it| is_read[it.index()] = true);
+            for at in graph.nodes[node].instructions.clone().rev() {
+                let instruction = &body.instructions[at];
+                if loads.contains(&at) || body.writes(instruction).any(|it| is_read[it.index()]) {
+                    (is_needed[at], is_on_way[node]) = (true, true);
+                    body.reads(instruction).for_each(|it| is_read[it.index()] = true);
+                }
+            }
+        }
+        nodes.retain(|&node| is_on_way[node]);
+        Some(Self { nodes, is_needed, loads, words })
+    }
+
+    /// Appends the loads of the first block of a run, and declares where loads are kept.
+    pub fn start(&self, body: &Body<'_>, graph: &FlowGraph, text: &mut String) {
+        for (name, register) in self.values(body) {
+            let element = body.declaration(register).element;
+            *text += &format!("\t.reg {element} \t%smcc_next_{name}, %smcc_this_{name};\n");
+        }
+        self.load(body, graph, 0, text);
+    }
+
+    /// Appends the loads of the block after `%smcc_block_x`. Returns the edits with which the body
+    /// takes what was loaded for it.
+    pub fn advance(&self, body: &Body<'_>, graph: &FlowGraph, text: &mut String) -> Edits<'static> {
+        for (name, register) in self.values(body) {
+            let element = body.declaration(register).element;
+            *text += &format!("\tmov{element} \t%smcc_this_{name}, %smcc_next_{name};\n");
+        }
+        self.load(body, graph, 1, text);
+        let mut edits = Edits::default();
+        for &at in &self.loads {
+            let load = &body.instructions[at];
+            let guard = &body.source[load.span.start as usize..load.opcode_span.start as usize];
+            let results = body.terms(body.outputs_and_inputs(load).0).iter();
+            let moves =
+                results.filter_map(|term| Some((term, term.register()?))).map(|(term, it)| {
+                    let (element, result) = (body.declaration(it).element, body.text(term.span));
+                    format!("{guard}mov{element} \t{result}, %smcc_this_{};", value_name(at, it))
+                });
+            edits.replace(load.span, moves.collect::<Vec<_>>().join("\n\t"));
+        }
+        edits
+    }
+
+    fn values(&self, body: &Body<'_>) -> impl Iterator<Item = (String, Register)> {
+        let of_load =
+            |&at| body.writes(&body.instructions[at]).map(move |it| (value_name(at, it), it));
+        self.loads.iter().flat_map(of_load)
+    }
+
+    fn load(&self, body: &Body<'_>, graph: &FlowGraph, index: u32, text: &mut String) {
+        let block = Block { source: &Source::new(body, graph), index };
+        let needed =
+            |node: usize| graph.nodes[node].instructions.clone().filter(|&at| self.is_needed[at]);
+        *text += "\t{\n\tmov.u32 \t%smcc_first_x, %smcc_block_x;\n";
+        *text += "\tsub.u32 \t%smcc_count, %smcc_stop, %smcc_block_x;\n";
+        let instructions = self.nodes.iter().flat_map(|&node| needed(node));
+        block.begin(&self.nodes, instructions.map(|at| &body.instructions[at]), text);
+        for &node in &self.nodes {
+            for at in needed(node) {
+                block.instruction(node, &body.instructions[at], text);
+                for register in
+                    body.writes(&body.instructions[at]).filter(|_| self.loads.contains(&at))
+                {
+                    let (element, name) =
+                        (body.declaration(register).element, value_name(at, register));
+                    *text += &format!(
+                        "\tmov{element} \t%smcc_next_{name}, {};\n",
+                        block.register(register)
+                    );
+                }
+            }
+            block.leave(node, |successor| self.nodes.contains(&successor), text);
+        }
+        *text += "\t}\n";
+    }
+}
+
+fn value_name(load: usize, register: Register) -> String {
+    format!("{load}_{}", register.index())
+}
+
+/// The nodes that a thread can tell it will reach from its indices and parameters alone, with no
+/// write to global memory before them, and the loads in those that can move.
+fn first_loads(source: &Source<'_>) -> (Vec<usize>, Vec<usize>) {
+    let Source { body, graph, .. } = *source;
+    let mut is_known = vec![false; body.register_count];
+    // A node on a cycle has a predecessor that is not open yet, and so never opens.
+    let mut is_open = vec![false; graph.nodes.len()];
+    let (mut nodes, mut loads) = (Vec::new(), Vec::new());
+    'nodes: for node in graph.forward_order() {
+        if !graph.nodes[node].predecessors.iter().all(|&it| is_open[it]) {
+            continue;
+        }
+        nodes.push(node);
+        for at in graph.nodes[node].instructions.clone() {
+            let instruction = &body.instructions[at];
+            let is_computable = source.can_copy(instruction)
+                && body.reads(instruction).all(|it| is_known[it.index()])
+                && body.inputs(instruction).iter().all(|term| {
+                    let text = body.text(term.span);
+                    match term.meaning {
+                        Meaning::Special => copy::stand_in(text).is_some() || text.contains("tid."),
+                        // The body's own variables are not in scope ahead of it.
+                        Meaning::Symbol => !body.variables.iter().any(|it| it.name == text),
+                        _ => true,
+                    }
+                });
+            if is_computable && source.is_free(instruction) {
+                body.writes(instruction).for_each(|it| is_known[it.index()] = true);
+            } else if is_computable && is_plain_load(body, instruction) {
+                loads.push(at);
+            } else if !is_local(instruction)
+                || (instruction.opcode.class.ends_node() && !is_computable)
+            {
+                continue 'nodes;
+            }
+        }
+        is_open[node] = true;
+    }
+    (nodes, loads)
+}
+
+fn is_plain_load(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
+    let opcode = instruction.opcode;
+    opcode.name == "ld"
+        && opcode.space() == Some(Space::Global)
+        && !opcode.observes_other_threads()
+        && body.writes(instruction).all(|it| matches!(body.declaration(it).bytes, 2 | 4 | 8))
+}
+
+/// Whether a later load from global memory can move above it. A barrier orders only writes that
+/// come before it in the code, which stop the search themselves; lanes can meet from other branches.
+fn is_local(instruction: &Instruction<'_>) -> bool {
+    let opcode = instruction.opcode;
+    match opcode.class {
+        Class::Arithmetic | Class::Carry | Class::Barrier => true,
+        Class::Branch | Class::Return | Class::Exit | Class::Trap => true,
+        Class::Load => !opcode.observes_other_threads(),
+        Class::Store | Class::Atomic | Class::Reduction => {
+            matches!(opcode.space(), Some(Space::Shared | Space::Local))
+        }
+        _ => false,
+    }
+}

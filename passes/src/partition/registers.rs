@@ -1,0 +1,23 @@
+//! How many registers a twin may use. Its loop tempts ptxas to keep more, and so to fit fewer warps.
+
+use smcc_abi::companion::Form;
+
+/// About what the loop over blocks keeps in registers, with what ptxas hoists out of it.
+const LOOP_REGISTERS: u64 = 4;
+/// Assumed of a kernel that has not been assembled: a small one's.
+const TYPICAL: u32 = 20;
+
+/// The most that a thread can have, with as many warps resident as the original's count allows. A
+/// quarter of an SM has 512 for each lane, given out in eights to at most 16 warps.
+pub(super) fn limit(original: u32, form: Form) -> u32 {
+    // Interleaving keeps more loads in flight with fewer warps, and 64 still fits any block.
+    let least = if matches!(form, Form::Loop { width: 2.. }) { 64 } else { 32 };
+    let warps = 512 / original.clamp(least, 256).next_multiple_of(8);
+    (512 / warps / 8 * 8).min(255)
+}
+
+/// Whether a looping twin can keep `words` more values through a block without spilling.
+pub(super) fn have_room(original: Option<u32>, words: u64) -> bool {
+    let original = original.unwrap_or(TYPICAL);
+    u64::from(original) + LOOP_REGISTERS + words <= limit(original, Form::Loop { width: 1 }).into()
+}
