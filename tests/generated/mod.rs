@@ -1,0 +1,113 @@
+//! Seeded random kernels, whose twins must compute what they do, bit for bit.
+
+mod kernel;
+mod shape;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde_json::Value;
+
+use self::kernel::Kernel;
+use crate::support::{Folder, Run, SMCC, fixture};
+
+const PROGRAMS: u64 = 10;
+const KERNELS_IN_EACH: u64 = 60;
+const SECONDS: u32 = 60;
+
+/// A program that prints a line for each of its kernels, in order.
+struct Batch {
+    folder: Folder,
+    kernels: Vec<Kernel>,
+    remarks: String,
+}
+
+impl Batch {
+    fn build(seeds: Range<u64>, flags: &str) -> Self {
+        let (folder, kernels) = (Folder::new(), Vec::from_iter(seeds.map(Kernel::new)));
+        let (mut sources, mut runs) = (String::new(), String::new());
+        for Kernel { name, source, launch, .. } in &kernels {
+            sources += source;
+            runs += &format!("  harness.run(\"{name}\", {name}, {launch});\n");
+        }
+        let main = format!("int main() {{\n  Harness harness;\n{runs}}}\n");
+        folder.write("program.cu", format!("#include \"harness.cuh\"\n{sources}{main}"));
+        let flags = format!("--smcc-remarks -std=c++17 -O1 -w {flags} program.cu -I");
+        let remarks = folder.command(SMCC, &flags).arg(fixture("generated")).succeed().stderr;
+        assert!(!remarks.contains("no twin"), "{remarks}");
+        Self { folder, kernels, remarks }
+    }
+
+    fn remark(&self, kernel: &Kernel) -> &str {
+        let name = format!(" {}: ", kernel.name);
+        self.remarks.lines().find_map(|line| Some(line.split_once(&name)?.1)).unwrap()
+    }
+
+    fn describe(&self, kernel: &Kernel) -> String {
+        let Kernel { seed, source, launch, .. } = kernel;
+        format!("seed {seed}, <<<{launch}>>>, {}\n{source}", self.remark(kernel))
+    }
+
+    /// Runs the program under a command that ends in `timeout`. Names the kernel that stops it.
+    fn digests(&self, program: &str, words: &str) -> Vec<String> {
+        let ended = self.folder.command(program, &format!("{words} {SECONDS} ./program")).end();
+        let lines = ended.stdout.lines().filter(|line| !line.starts_with("FAIL"));
+        let digests = Vec::from_iter(lines.map(String::from));
+        let unfinished = self.kernels.get(digests.len()).map(|it| self.describe(it));
+        assert!(
+            ended.status.success() && unfinished.is_none(),
+            "{program} {words}: {}\n{}{}",
+            ended.status,
+            ended.stderr,
+            unfinished.unwrap_or_default()
+        );
+        digests
+    }
+
+    fn assert_twins_agree(&self) {
+        let expected = self.digests("timeout", "");
+        for sms in [8, 3] {
+            let words = format!("run --sms {sms} --route twin --report report.json -- timeout");
+            let actual = self.digests(SMCC, &words);
+            let wrong = (0..self.kernels.len()).filter(|&at| actual[at] != expected[at]);
+            let wrong = Vec::from_iter(wrong.map(|at| self.describe(&self.kernels[at])));
+            assert!(wrong.is_empty(), "on {sms} SMs, these differ:\n{}", wrong.join("\n"));
+
+            let report: Value = serde_json::from_str(&self.folder.read("report.json")).unwrap();
+            let kernels = report["kernels"].as_array().unwrap().iter();
+            let twins = kernels.filter(|it| it["launches"][0]["route"] == "twin").count();
+            // A twin that needs whole warps is not used on an odd block.
+            assert!(10 * twins >= 9 * self.kernels.len(), "only {twins} twins ran: {report}");
+        }
+    }
+}
+
+#[test]
+fn every_form_of_twin_is_generated() {
+    let batch = Batch::build(0..32, "-arch=sm_90 -c --keep");
+    let ptx = batch.folder.read("program.ptx");
+    let mut forms = BTreeMap::<_, u32>::new();
+    for kernel in &batch.kernels {
+        let name = format!("{}__smcc", kernel.name);
+        let twin = ptx.split(".entry ").find(|it| it.starts_with(&name)).unwrap();
+        let form = match batch.remark(kernel) {
+            remark if remark.contains("one block a worker") => "single",
+            remark if remark.contains("blocks at a time") => "interleaved",
+            _ if twin.contains("%smcc_next_") => "lookahead",
+            _ => "loop",
+        };
+        *forms.entry(form).or_default() += 1;
+    }
+    assert_eq!(forms.len(), 4, "{forms:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn twins_compute_what_their_originals_do() {
+    std::thread::scope(|scope| {
+        for first in (0..PROGRAMS).map(|program| program * KERNELS_IN_EACH) {
+            let seeds = first..first + KERNELS_IN_EACH;
+            scope.spawn(|| Batch::build(seeds, "-arch=native -o program").assert_twins_agree());
+        }
+    });
+}
