@@ -1,14 +1,11 @@
 //! Tests that need a GPU of the Hopper generation or later.
 
 use std::collections::BTreeSet;
-use std::sync::RwLock;
 
 use serde_json::Value;
 
-use crate::support::{Ended, Folder, Run, SMCC, fixture};
+use crate::support::{Ended, Folder, GPU, Run, SMCC, fixture};
 
-/// Programs take turns on the GPU, which harms only those that are timed.
-static GPU: RwLock<()> = RwLock::new(());
 const SECONDS: &str = "200";
 
 /// A program in a folder of its own.
@@ -121,11 +118,11 @@ cases! {
     exits: "cases/exits.cu", "", 9, [];
     exits_in_debug_code: "cases/exits.cu", "-G", 9, [];
     hopper: "cases/hopper.cu", "", 5, ["cluster", "cooperative_launch", "dependent_launch"];
-    indices: "cases/indices.cu", "", 18, ["indirect_call", "no_room", "shared_space"];
-    indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18, ["indirect_call", "no_room", "shared_space"];
+    indices: "cases/indices.cu", "", 18, ["indirect_call", "no_room", "recursion", "shared_space"];
+    indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18, ["indirect_call", "no_room", "recursion", "shared_space"];
     launches: "cases/launches.cu", "", 8, [];
     order: "cases/order.cu", "", 5, [];
-    twins: "cases/twins.cu", "", 9, ["block_shape"];
+    twins: "cases/twins.cu", "", 10, ["block_shape"];
     overlap: "runtime/overlap.cu", "-lcuda", 4, [];
 }
 
@@ -165,7 +162,7 @@ fn the_driver_api_is_held() {
         program.folder.command(SMCC, &flags).arg(fixture("runtime/census.cuh")).succeed();
         program.command = vec!["./program".to_owned(), format!("census.{kind}")];
         let _alone = GPU.write();
-        program.partitioned("--sms 33").assert_census(33, 24);
+        program.partitioned("--sms 33").assert_census(33, 28);
     }
 }
 

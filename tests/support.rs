@@ -3,8 +3,12 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::RwLock;
 
 pub const SMCC: &str = env!("CARGO_BIN_EXE_smcc");
+
+/// Programs take turns on the GPU. Tests that time it, or count its SMs, hold it alone.
+pub static GPU: RwLock<()> = RwLock::new(());
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("fixtures").join(name)

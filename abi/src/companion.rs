@@ -56,6 +56,8 @@ pub enum Decline {
     IndirectCall,
     /// it calls a function outside the module, which may read block indices
     ExternalCall,
+    /// passing the indices to a recursive function would take more stack
+    Recursion,
     /// it declares a global or constant variable that a copy would not share
     PrivateVariable,
     /// its parameters leave no room for the twin's

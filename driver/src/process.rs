@@ -3,9 +3,9 @@
 use std::env;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// The first `name` that is not smcc itself: on `PATH`, else under `CUDA_HOME`.
 pub fn real_tool(name: &str) -> Result<PathBuf> {
@@ -20,6 +20,13 @@ pub fn real_tool(name: &str) -> Result<PathBuf> {
 pub fn is_smcc(tool: &Path) -> bool {
     let Ok(target) = tool.canonicalize() else { return false };
     target.ends_with("smcc") || env::current_exe().is_ok_and(|this| this == target)
+}
+
+/// Runs a tool whose output is only of interest if it fails.
+pub fn quietly(command: &mut Command) -> Result<()> {
+    let ended = command.output()?;
+    ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr).trim_end());
+    Ok(())
 }
 
 /// The exit code of a process that has ended. If a signal ended it, the same signal ends this one.

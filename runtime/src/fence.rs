@@ -1,6 +1,7 @@
 //! The green context that holds a partition's launches in hardware.
 
 use std::ffi::CString;
+use std::mem::ManuallyDrop;
 
 use parking_lot::Mutex;
 use smcc_abi::dispatch::SM_SLOTS;
@@ -83,11 +84,12 @@ impl Fence {
         let ptx = CString::new(include_str!("census.ptx")).map_err(|_| Status::INVALID_VALUE)?;
         // The module stays loaded, since unloading one waits for the whole context.
         let kernel = *Module::load(&ptx)?.functions()?.first().ok_or(Status::NOT_FOUND)?;
-        let marks = Memory::holding(&[0_u8; SM_SLOTS], stream)?;
+        // So does freeing memory. The context takes these few bytes with it.
+        let marks = ManuallyDrop::new(Memory::holding(&[0_u8; SM_SLOTS], stream)?);
         let mut arguments = Packed::default();
         arguments.push(&marks.address.to_ne_bytes());
         let geometry = Geometry { grid: [self.sms * 64, 1, 1], block: [1; 3], shared_bytes: 0 };
-        kernel.load(0)?;
+        kernel.load()?;
         for _ in 0..CENSUS_ROUNDS {
             kernel.launch(geometry, &[], &arguments, stream)?;
             let marked = marks.read(stream)?;

@@ -162,7 +162,8 @@ impl Kernel {
 impl TwinKernel {
     /// Loading can wait for running kernels, so it happens now, when the original's does.
     fn load(traits: Twin, function: Function) -> Result<Self> {
-        let slots = function.load(traits.parameters)?;
+        function.load()?;
+        let slots = function.slots(traits.parameters)?;
         Ok(Self { function, slots, traits, tuners: Mutex::default(), fit: Mutex::default() })
     }
 

@@ -26,7 +26,7 @@ pub struct Partition {
     pub lanes: Lanes,
     /// The highest priority of any stream that has launched.
     top_priority: AtomicI32,
-    queues: Mutex<Option<Result<Queues>>>,
+    queues: Mutex<Result<Queues>>,
     pub fence: Fence,
     pub primary: Primary,
 }
@@ -82,7 +82,12 @@ impl Partition {
         let fence = Fence::around(device, sms)?;
         let record = format::Partition { device: device.0, device_sms, sms, fence_sms: fence.sms };
         ledger::append(&Record::Partition(record));
-        let (kernels, lanes, top_priority, queues) = Default::default();
+        // This waits for the GPU, which is safe only now, before any of the program's kernels runs.
+        let queues = Mutex::new(match settings.routing {
+            Routing::Fence => Err(Status::NOT_SUPPORTED),
+            _ => primary.context.enter(|| Queues::new(&fence, sms)),
+        });
+        let (kernels, lanes, top_priority) = Default::default();
         Ok(Self {
             sms,
             routing: settings.routing,
@@ -118,10 +123,7 @@ impl Partition {
         Room { partition_sms: self.sms, fence_sms: self.fence.sms, workers_per_sm }
     }
 
-    /// The queues are set up on first use, so a program with no twin pays nothing for them.
     pub fn with_queues<T>(&self, work: impl FnOnce(&mut Queues) -> Result<T>) -> Result<T> {
-        let mut queues = self.queues.lock();
-        let queues = queues.get_or_insert_with(|| Queues::new(&self.fence, self.sms));
-        work(queues.as_mut().map_err(|status| *status)?)
+        work(self.queues.lock().as_mut().map_err(|status| *status)?)
     }
 }

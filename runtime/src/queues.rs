@@ -3,7 +3,7 @@
 
 use smcc_abi::dispatch::Queue;
 
-use crate::cuda::{Event, Memory, RelaxedCapture, Result, Stream};
+use crate::cuda::{Event, Memory, RelaxedCapture, Result, Status, Stream};
 use crate::fence::Fence;
 use crate::ledger;
 
@@ -23,7 +23,6 @@ pub struct Queues {
 
 impl Queues {
     pub fn new(fence: &Fence, partition_sms: u32) -> Result<Self> {
-        let _relaxed = RelaxedCapture::begin();
         let stream = fence.stream(0)?.map_or_else(Stream::new, Ok)?;
         let (slabs, free, retired) = Default::default();
         let mut queues = Self { idle: Queue::new([]), stream, slabs, free, retired, ledger: None };
@@ -31,7 +30,7 @@ impl Queues {
             queues.idle = Queue::new(fence.census(stream)?.split_off(partition_sms as usize));
             queues.ledger = Some(Memory::share(ledger::counters())?);
         }
-        Ok(queues)
+        queues.grow().map(|()| queues)
     }
 
     pub fn take(&mut self) -> Result<u64> {
@@ -41,16 +40,18 @@ impl Queues {
                 self.free.extend(queues);
             }
         }
-        if let Some(queue) = self.free.pop() {
-            return Ok(queue);
+        if self.free.is_empty() {
+            self.grow()?;
         }
+        self.free.pop().ok_or(Status::NOT_FOUND)
+    }
+
+    fn grow(&mut self) -> Result<()> {
         let _relaxed = RelaxedCapture::begin();
         let slab = Memory::holding(&vec![self.idle.clone(); QUEUES_IN_SLAB], self.stream)?;
-        let first = slab.address;
-        self.free
-            .extend((1..QUEUES_IN_SLAB).map(|index| first + (index * size_of::<Queue>()) as u64));
+        self.free.extend((slab.address..).step_by(size_of::<Queue>()).take(QUEUES_IN_SLAB));
         self.slabs.push(slab);
-        Ok(first)
+        Ok(())
     }
 
     /// Takes back queues whose last launch comes before `after`, and the event with them.

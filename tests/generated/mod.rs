@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use self::kernel::Kernel;
-use crate::support::{Folder, Run, SMCC, fixture};
+use crate::support::{Folder, GPU, Run, SMCC, fixture};
 
 const PROGRAMS: u64 = 10;
 const KERNELS_IN_EACH: u64 = 60;
@@ -65,6 +65,7 @@ impl Batch {
     }
 
     fn assert_twins_agree(&self) {
+        let _shared = GPU.read();
         let expected = self.digests("timeout", "");
         for sms in [8, 3] {
             let words = format!("run --sms {sms} --route twin --report report.json -- timeout");

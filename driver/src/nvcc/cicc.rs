@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use smcc_passes::partition::{self, Options};
 
 use super::{or_leave_alone, value_position, wants_remarks};
@@ -17,33 +17,34 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let mut cicc = Command::new(process::real_tool("cicc")?);
     cicc.args(arguments).stdout(if is_piped { Stdio::piped() } else { Stdio::inherit() });
     let ended = cicc.spawn()?.wait_with_output()?;
-    match output {
-        Some(output) if is_piped => {
-            text::write_file(output, [&ended.stdout])?;
-            or_leave_alone(with_twins(&ended.stdout, |_, twins| {
-                text::write_file(output, &twins.additions)
-            }));
-        }
-        Some(output) if ended.status.success() && output.is_file() => {
-            let written = std::fs::read(output)?;
-            or_leave_alone(with_twins(&written, |source, twins| {
-                text::write_file(output, twins.after(source))
-            }));
-        }
-        _ => {}
-    }
+    let written = match output {
+        Some(_) if is_piped => ended.stdout,
+        Some(output) if ended.status.success() && output.is_file() => std::fs::read(output)?,
+        _ => return Ok(process::exit_like(ended.status)),
+    };
+    let mut additions = Vec::new();
+    or_leave_alone(twins(&written, arguments).map(|it| additions = it));
+    let pieces = std::iter::once(&*written).chain(additions.iter().map(String::as_bytes));
+    output.map_or(Ok(()), |output| text::write_file(output, pieces))?;
     Ok(process::exit_like(ended.status))
 }
 
-/// Fails on the binary IR that cicc writes for OptiX and for link-time optimisation.
-fn with_twins(
-    written: &[u8],
-    write: impl FnOnce(&str, &partition::Rewrite) -> Result<()>,
-) -> Result<()> {
-    let source = str::from_utf8(written).map_err(|_| anyhow::anyhow!("it is not PTX"))?;
+/// The text to append to what cicc wrote, which is binary for OptiX and link-time optimisation.
+fn twins(written: &[u8], arguments: &[OsString]) -> Result<Vec<String>> {
+    let source = str::from_utf8(written).ok().context("it is not PTX")?;
     let rewrite = partition::run(source, Options::default())?;
+    if rewrite.remarks.is_empty() {
+        return Ok(Vec::new());
+    }
+    // The driver may one day compile this text, and would refuse the originals along with a twin.
+    // For a virtual architecture ptxas only checks.
+    let architecture = value_position(arguments, &["-arch"]).context("cicc has no -arch")?;
+    let draft = tempfile::Builder::new().suffix(".ptx").tempfile()?;
+    text::write_file(draft.path(), rewrite.after(source))?;
+    let mut ptxas = Command::new(process::real_tool("ptxas")?);
+    process::quietly(ptxas.args(["-c", "-arch"]).arg(&arguments[architecture]).arg(draft.path()))?;
     if wants_remarks() {
         text::print_remarks(&rewrite.remarks);
     }
-    write(source, &rewrite)
+    Ok(rewrite.additions)
 }

@@ -21,7 +21,9 @@ const REMARKS: &str = "SMCC_REMARKS";
 /// Replaces this process with nvcc, whose output, status and signals are thus its own.
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let (mut nvcc, arguments) = match arguments {
-        [first, rest @ ..] if Path::new(first).ends_with("nvcc") => {
+        [first, rest @ ..]
+            if Path::new(first).ends_with("nvcc") && !first.as_bytes().starts_with(b"-") =>
+        {
             (Some(PathBuf::from(first)).filter(|_| first != "nvcc"), rest)
         }
         _ => (None, arguments),

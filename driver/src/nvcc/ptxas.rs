@@ -94,8 +94,7 @@ impl Ptxas<'_> {
         arguments[self.input] = self.stage(pieces)?;
         self.output.into_iter().for_each(|at| arguments[at] = cubin.clone().into());
         arguments.retain(|argument| !WARNINGS_AS_ERRORS.iter().any(|flag| argument == flag));
-        let ended = Command::new(&self.tool).args(arguments).output()?;
-        ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr).trim_end());
+        process::quietly(Command::new(&self.tool).args(arguments))?;
         Ok(fs::read(cubin)?)
     }
 

@@ -40,7 +40,11 @@ fn start_driver() -> Result<i32> {
     ensure!(is_present, "found no GPU driver (libcuda.so.1): run this where NVIDIA's is installed");
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+    let status = unsafe { sys::cuDriverGetVersion(&mut version) };
+    ensure!(
+        status == CUresult::CUDA_SUCCESS,
+        "libcuda does not answer ({status:?}): take any stubs folder off LD_LIBRARY_PATH"
+    );
     ensure!(
         version >= OLDEST_DRIVER,
         "the GPU driver is for CUDA {}.{}: upgrade to one for CUDA 12.5 (driver 555) or later",

@@ -1,54 +1,42 @@
 //! Keeps a twin's floating-point results bit-identical to the original's.
 //!
-//! ptxas may fuse a `mul` and an `add` that name no rounding mode into one `fma`, which rounds once
-//! where they round twice. It fuses what it finds side by side, so a twin must not part such a pair,
-//! as hoisting the product out of the loop over blocks would, nor bring one together, as turning
-//! branches into predicates would.
+//! ptxas may fuse a product and a sum that name no rounding mode into one `fma`, which rounds once
+//! where they round twice. Whether it does depends on what lies between them. So where there is such
+//! a pair, a twin moves no code, and loops only if ptxas cannot hoist the product out of the loop.
 
-use smcc_ptx::{Body, Class, FlowGraph, Instruction, Meaning, Space};
+use smcc_ptx::{Body, Class, Instruction, Meaning, Space};
 
 use super::copy;
 
-pub(super) struct Products {
-    /// Whether there is such a pair at all.
-    pub exist: bool,
-    pub survive_loop: bool,
-    pub survive_interleaving: bool,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pairs {
+    None,
+    /// Each product differs from block to block.
+    Varying,
+    Hoistable,
 }
 
-impl Products {
-    pub fn find(body: &Body<'_>, graph: &FlowGraph) -> Self {
-        let mut products = Self { exist: false, survive_loop: true, survive_interleaving: true };
-        if !body.instructions.iter().any(|it| may_fuse(it, &["mul"])) {
-            return products;
-        }
-        let varies = varies_by_block(body);
-        let placed = || {
-            let nodes = graph.nodes.iter().enumerate();
-            nodes.flat_map(|(node, it)| {
-                it.instructions.clone().map(move |at| (node, &body.instructions[at]))
-            })
-        };
-        // For each register that holds a product, perhaps moved or negated: the node that makes it.
-        let mut made_in = vec![None; body.register_count];
-        for (node, instruction) in placed() {
-            let product = body.reads(instruction).find_map(|it| made_in[it.index()]);
-            if may_fuse(instruction, &["mul"]) {
-                body.writes(instruction).for_each(|it| made_in[it.index()] = Some(node));
-            } else if matches!(instruction.opcode.name, "mov" | "neg") && product.is_some() {
-                body.writes(instruction).for_each(|it| made_in[it.index()] = product);
-            }
-        }
-        for (node, sum) in placed().filter(|(_, it)| may_fuse(it, &["add", "sub"])) {
-            for register in body.reads(sum) {
-                let Some(maker) = made_in[register.index()] else { continue };
-                products.exist = true;
-                products.survive_loop &= varies[register.index()];
-                products.survive_interleaving &= maker == node;
-            }
-        }
-        products
+pub(super) fn pairs(body: &Body<'_>) -> Pairs {
+    // An approximate quotient is a product with a reciprocal.
+    let is_product = |it| may_fuse(it, &["mul", "div"]);
+    if !body.instructions.iter().any(is_product) {
+        return Pairs::None;
     }
+    // For each register, whether it holds a product, perhaps moved or negated.
+    let mut holds_product = vec![false; body.register_count];
+    for instruction in &body.instructions {
+        let passes_one_on = matches!(instruction.opcode.name, "mov" | "neg")
+            && body.reads(instruction).any(|it| holds_product[it.index()]);
+        if passes_one_on || is_product(instruction) {
+            body.writes(instruction).for_each(|it| holds_product[it.index()] = true);
+        }
+    }
+    let varies = varies_by_block(body);
+    let sums = body.instructions.iter().filter(|it| may_fuse(it, &["add", "sub"]));
+    let products = sums.flat_map(|it| body.reads(it)).filter(|it| holds_product[it.index()]);
+    let kinds =
+        products.map(|it| if varies[it.index()] { Pairs::Varying } else { Pairs::Hoistable });
+    kinds.max().unwrap_or(Pairs::None)
 }
 
 fn may_fuse(instruction: &Instruction<'_>, names: &[&str]) -> bool {
@@ -68,7 +56,8 @@ fn varies_by_block(body: &Body<'_>) -> Vec<bool> {
     }
     for instruction in &body.instructions {
         let opcode = instruction.opcode;
-        let is_fixed = matches!(opcode.space(), Some(Space::Parameter | Space::Constant));
+        let is_fixed =
+            matches!(opcode.space(), Some(Space::Parameter | Space::Constant | Space::Local));
         let is_pure = opcode.class == Class::Arithmetic || is_fixed || opcode.has("nc");
         let reads_varying = body.inputs(instruction).iter().any(|term| match term.meaning {
             Meaning::Register(register) => varies[register.index()],

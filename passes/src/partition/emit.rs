@@ -61,7 +61,7 @@ pub(super) fn twin(
         Form::Single => include_str!("device/single.ptx"),
         Form::Loop { .. } => include_str!("device/loop.ptx"),
     };
-    let may_look_ahead = plan.twin.form == Form::Loop { width: 1 } && !plan.twin.polls;
+    let may_look_ahead = plan.twin.form == Form::Loop { width: 1 } && plan.may_overlap;
     let lookahead = may_look_ahead.then(|| Lookahead::find(body, &plan.graph)).flatten();
     let lookahead = lookahead.filter(|it| registers::have_room(original_registers, it.words));
     let one_block = |ending, text: &mut String| {
@@ -73,7 +73,7 @@ pub(super) fn twin(
     expand(template, &mut text, &|hole, text| match (hole, plan.twin.form) {
         ("step", Form::Single) => one_block(None, text),
         ("step", Form::Loop { width: 1 }) => one_block(Some("bra $smcc_done"), text),
-        ("step", Form::Loop { width }) => interleave::step(body, plan, width, text),
+        ("step", Form::Loop { width }) => interleave::step(body, &plan.graph, width, text),
         ("first loads", _) => lookahead.iter().for_each(|it| it.start(body, &plan.graph, text)),
         ("mailbox", _) => plan.mailbox.locate(text),
         ("settle", _) => settle(plan, text),
@@ -104,7 +104,7 @@ fn settle(plan: &Plan<'_>, text: &mut String) {
         *text += "\tcp.async.wait_all;\n";
     }
     // A polling worker must not claim early: what it holds may be waiting for what it would take.
-    if plan.facts.contains(Facts::SHARED_MEMORY) || plan.twin.polls {
+    if plan.facts.intersects(Facts::SHARED_MEMORY | Facts::HARDWARE_SLOT) || plan.twin.polls {
         *text += "\tbar.sync \t0;\n";
     } else {
         // Lanes that ran ahead would meet another block's in a collective, and would run apart from

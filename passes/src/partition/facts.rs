@@ -30,20 +30,23 @@ bitflags! {
         const SPECIAL_REGISTER = 1 << 14;
         const UNKNOWN_INSTRUCTION = 1 << 15;
         const RECURSION = 1 << 16;
+        /// A function that can recurse needs a copy.
+        const INDEXED_RECURSION = 1 << 17;
+        /// Asks which SM or warp slot it has, perhaps to find scratch memory that is its alone.
+        const HARDWARE_SLOT = 1 << 18;
     }
 }
 
-/// The driver's own device functions, whose effect does not depend on the block that calls them.
+/// The driver's own device functions. None depends on the block that calls it, but for the block
+/// index in a failed assertion's message.
 const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 
 /// Special registers, without a suffix or number, that mean in a twin what they do in the original.
-const UNAFFECTED: [&str; 18] = [
+const UNAFFECTED: [&str; 16] = [
     "%tid",
     "%ntid",
     "%laneid",
-    "%warpid",
     "%nwarpid",
-    "%smid",
     "%nsmid",
     "%gridid",
     "%lanemask_eq",
@@ -81,13 +84,14 @@ impl<'m> Survey<'m> {
         };
         let bodies = survey.calls.functions.iter().map(|(_, body)| body);
         let mut facts: Vec<_> = bodies.map(|body| survey.of_body(body).0).collect();
-        for (facts, recurses) in facts.iter_mut().zip(survey.calls.reach_recursion()) {
-            facts.set(Facts::RECURSION, recurses);
+        let absorb = |caller: &mut Facts, callee: &Facts| {
+            std::mem::replace(caller, *caller | *callee) != *caller
+        };
+        survey.calls.propagate(&mut facts, absorb);
+        for (facts, _) in facts.iter_mut().zip(survey.calls.reach_recursion()).filter(|it| it.1) {
+            facts.insert(Facts::RECURSION);
+            facts.set(Facts::INDEXED_RECURSION, facts.contains(Facts::READS_INDICES));
         }
-        survey.calls.propagate(&mut facts, |caller, &callee| {
-            let before = std::mem::replace(caller, *caller | callee);
-            before != *caller
-        });
         survey.functions = facts;
         Ok(survey)
     }
@@ -175,6 +179,7 @@ impl<'m> Survey<'m> {
                 let stem = text.split(|it: char| it == '.' || it.is_ascii_digit()).next();
                 match stem.unwrap_or(text) {
                     stem if UNAFFECTED.contains(&stem) => Facts::empty(),
+                    "%smid" | "%warpid" => Facts::HARDWARE_SLOT,
                     "%envreg" => Facts::COOPERATIVE_GRID,
                     stem if stem.contains("cluster") => Facts::CLUSTER,
                     _ => Facts::SPECIAL_REGISTER,

@@ -4,18 +4,20 @@ use smcc_abi::companion::{Decline, Form, Twin};
 use smcc_abi::dispatch::Dispatch;
 use smcc_ptx::{Body, FlowGraph, Function, Module, Rows};
 
+use super::contraction::Pairs;
 use super::facts::{Facts, Survey};
 use super::mailbox::Mailbox;
 use super::{contraction, interleave, parking};
 use crate::{Obstacle, Outcome};
 
-const DECLINES: [(Facts, Decline); 7] = [
+const DECLINES: [(Facts, Decline); 8] = [
     (Facts::UNKNOWN_INSTRUCTION, Decline::UnknownInstruction),
     (Facts::CLUSTER, Decline::Cluster),
     (Facts::COOPERATIVE_GRID, Decline::CooperativeGrid),
     (Facts::SPECIAL_REGISTER, Decline::SpecialRegister),
     (Facts::INDIRECT_CALL, Decline::IndirectCall),
     (Facts::EXTERNAL_CALL, Decline::ExternalCall),
+    (Facts::INDEXED_RECURSION, Decline::Recursion),
     (Facts::PRIVATE_VARIABLE, Decline::PrivateVariable),
 ];
 
@@ -28,7 +30,8 @@ pub(super) struct Plan<'m> {
     /// Of the kernel and all that it calls.
     pub facts: Facts,
     pub graph: FlowGraph,
-    pub products: contraction::Products,
+    /// Whether part of one block may run before another block has ended.
+    pub may_overlap: bool,
     pub mailbox: Mailbox<'m>,
 }
 
@@ -50,7 +53,8 @@ pub(super) fn choose<'m>(
         looped.flat_map(|(node, _)| &each[node.instructions.clone()]).copied().collect();
     let polls = (looped | callees).contains(Facts::OBSERVES);
 
-    let products = contraction::Products::find(body, &graph);
+    let pairs = contraction::pairs(body);
+    let may_overlap = pairs == Pairs::None && !polls && !facts.contains(Facts::HARDWARE_SLOT);
     let rows = if facts.contains(Facts::BLOCK_STATE) {
         Err(Obstacle::BlockState)
     } else if facts.contains(Facts::NAMED_BARRIER) {
@@ -60,14 +64,14 @@ pub(super) fn choose<'m>(
     } else if callees.contains(Facts::RECURSION) {
         // A looping twin lost lanes that recursed to different depths, under compute-sanitizer.
         Err(Obstacle::Recursion)
-    } else if !products.survive_loop {
+    } else if pairs == Pairs::Hoistable {
         Err(Obstacle::Contraction)
     } else {
         parking::check(kernel, body, &graph)
     };
     let (form, outcome) = match rows {
         Ok(_) => {
-            let may_interleave = products.survive_interleaving && !cyclic.contains(&true);
+            let may_interleave = may_overlap && !cyclic.contains(&true);
             let width = if may_interleave { interleave::width(body, &graph, facts) } else { 1 };
             (Form::Loop { width }, Outcome::Loop { width })
         }
@@ -75,7 +79,7 @@ pub(super) fn choose<'m>(
     };
     let needs_whole_warps = rows == Ok(Rows::WholeWarps);
     let twin = Twin { form, parameters: kernel.parameters.len(), needs_whole_warps, polls };
-    Ok(Plan { twin, outcome, facts, graph, products, mailbox })
+    Ok(Plan { twin, outcome, facts, graph, may_overlap, mailbox })
 }
 
 fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(), Decline> {

@@ -18,7 +18,6 @@ use smcc_ptx::{Body, Class, FlowGraph, Instruction};
 
 use super::emit;
 use super::facts::Facts;
-use super::form::Plan;
 use super::predicated::{self, Block, Source};
 
 /// Past this, a block does enough work to hide its own loads, and branches skip too much of it.
@@ -52,15 +51,12 @@ pub(super) fn width(body: &Body<'_>, graph: &FlowGraph, facts: Facts) -> u32 {
 }
 
 /// Appends code that runs the blocks of one step, at most `width`.
-pub(super) fn step(body: &Body<'_>, plan: &Plan<'_>, width: u32, text: &mut String) {
-    let graph = &plan.graph;
+pub(super) fn step(body: &Body<'_>, graph: &FlowGraph, width: u32, text: &mut String) {
     let (source, order) = (&Source::new(body, graph), graph.forward_order());
     let blocks: Vec<_> = (0..width).map(|index| Block { source, index }).collect();
     let in_node = |node: usize| graph.nodes[node].instructions.clone();
     let is_load = |&at: &usize| predicated::words_loaded(body, &body.instructions[at]) > 0;
     let last_load = order.iter().flat_map(|&node| in_node(node)).rfind(is_load);
-    // The branch that follows it could part a product from its sum.
-    let last_load = last_load.filter(|_| !plan.products.exist);
 
     *text += "\t{\n";
     emit::expand(include_str!("device/widen.ptx"), text, &|_, _| {});

@@ -68,7 +68,7 @@ impl Lookahead {
     /// Appends the loads of the first block of a run, and declares where loads are kept.
     pub fn start(&self, body: &Body<'_>, graph: &FlowGraph, text: &mut String) {
         for (name, register) in self.values(body) {
-            let element = body.declaration(register).element;
+            let element = bits(body, register);
             *text += &format!("\t.reg {element} \t%smcc_next_{name}, %smcc_this_{name};\n");
         }
         self.load(body, graph, 0, text);
@@ -78,7 +78,7 @@ impl Lookahead {
     /// takes what was loaded for it.
     pub fn advance(&self, body: &Body<'_>, graph: &FlowGraph, text: &mut String) -> Edits<'static> {
         for (name, register) in self.values(body) {
-            let element = body.declaration(register).element;
+            let element = bits(body, register);
             *text += &format!("\tmov{element} \t%smcc_this_{name}, %smcc_next_{name};\n");
         }
         self.load(body, graph, 1, text);
@@ -89,7 +89,7 @@ impl Lookahead {
             let results = body.terms(body.outputs_and_inputs(load).0).iter();
             let moves =
                 results.filter_map(|term| Some((term, term.register()?))).map(|(term, it)| {
-                    let (element, result) = (body.declaration(it).element, body.text(term.span));
+                    let (element, result) = (bits(body, it), body.text(term.span));
                     format!("{guard}mov{element} \t{result}, %smcc_this_{};", value_name(at, it))
                 });
             edits.replace(load.span, moves.collect::<Vec<_>>().join("\n\t"));
@@ -117,8 +117,7 @@ impl Lookahead {
                 for register in
                     body.writes(&body.instructions[at]).filter(|_| self.loads.contains(&at))
                 {
-                    let (element, name) =
-                        (body.declaration(register).element, value_name(at, register));
+                    let (element, name) = (bits(body, register), value_name(at, register));
                     *text += &format!(
                         "\tmov{element} \t%smcc_next_{name}, {};\n",
                         block.register(register)
@@ -129,6 +128,11 @@ impl Lookahead {
         }
         *text += "\t}\n";
     }
+}
+
+/// The untyped type of a register's size, since `mov` does not take every type.
+fn bits(body: &Body<'_>, register: Register) -> String {
+    format!(".b{}", 8 * body.declaration(register).bytes)
 }
 
 fn value_name(load: usize, register: Register) -> String {

@@ -36,6 +36,17 @@ use smcc_ptx::{Body, Edits, Function, FunctionId, Item, Module, ParseError, Span
 use self::facts::Survey;
 use crate::{Outcome, Remark};
 
+/// OptiX programs are entries that the driver never launches, and OptiX takes no others beside them.
+const OPTIX_PREFIXES: [&str; 7] = [
+    "_optix_",
+    "__raygen__",
+    "__miss__",
+    "__closesthit__",
+    "__anyhit__",
+    "__intersection__",
+    "__exception__",
+];
+
 #[derive(Clone, Copy, Default)]
 pub struct Options<'o> {
     /// Chooses kernels by name. Without it, all are chosen.
@@ -74,9 +85,13 @@ pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
     let survey = Survey::new(&module)?;
     let companions: FxHashMap<_, _> =
         module.kernels().filter_map(|it| Some((Companion::parse(it.name)?.0, it.name))).collect();
+    let is_for_optix = module
+        .functions()
+        .any(|function| OPTIX_PREFIXES.iter().any(|it| function.name.starts_with(it)));
     let kernels: Vec<_> = module
         .kernels()
         .filter(|it| Companion::parse(it.name).is_none())
+        .filter(|_| !is_for_optix)
         .filter(|it| options.select.is_none_or(|select| select(it.name)))
         .collect();
     let made = in_order(&kernels, |kernel| match companions.get(kernel.name) {

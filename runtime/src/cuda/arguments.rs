@@ -20,15 +20,34 @@ pub struct Slot {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Arguments {
-    pub(super) pointers: *const *const c_void,
+    pointers: *const *const c_void,
     extra: *const usize,
 }
 
 /// A copy of a kernel's arguments.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Packed {
     bytes: Vec<u8>,
     offsets: Vec<usize>,
+}
+
+/// A copy of a kernel's arguments that the program may keep pointers into.
+#[derive(Default)]
+pub struct Loan {
+    packed: Packed,
+    addresses: Vec<usize>,
+}
+
+impl Loan {
+    /// Lends `packed`. Earlier pointers stay good if it equals what was lent before.
+    pub fn renew(&mut self, packed: Packed) -> Arguments {
+        if packed != self.packed {
+            self.packed = packed;
+        }
+        self.addresses.clear();
+        self.addresses.extend(self.packed.pointers().into_iter().map(|it| it as usize));
+        Arguments { pointers: self.addresses.as_mut_ptr().cast(), extra: ptr::null() }
+    }
 }
 
 impl Arguments {
@@ -41,6 +60,10 @@ impl Arguments {
 
     pub(super) fn of(pointers: &[*const c_void]) -> Self {
         Self { pointers: pointers.as_ptr(), extra: ptr::null() }
+    }
+
+    pub fn is_list(&self) -> bool {
+        !self.pointers.is_null()
     }
 
     /// Copies the arguments for `slots`, which must be the launched kernel's. Gives nothing if the

@@ -7,7 +7,7 @@ use cudarc::driver::sys::{
     CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
 };
 
-use super::{Function, Module, Packed, Result, Slot, Stream, api, get};
+use super::{Function, Module, Packed, Result, Slot, Status, Stream, api, get};
 
 /// The sizes of a launch, laid out as every driver structure has them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,13 +105,17 @@ impl Function {
         api::cuFuncSetAttribute(self, attribute, value).result()
     }
 
-    /// Loads the function, and returns where its first `count` parameters lie.
-    pub fn load(self, count: usize) -> Result<Vec<Slot>> {
-        api::cuFuncLoad(self).result()?;
+    pub fn load(self) -> Result<()> {
+        api::cuFuncLoad(self).result()
+    }
+
+    /// Where its parameters lie, up to `most` of them. Asking for one past the last is the only way
+    /// to count them, and tools report it as an error.
+    pub fn slots(self, most: usize) -> Result<Vec<Slot>> {
         let slot = |index| {
             get(|it: &mut Slot| api::cuFuncGetParamInfo(self, index, &mut it.offset, &mut it.bytes))
         };
-        (0..count).map(slot).collect()
+        (0..most).map(slot).take_while(|it| !matches!(it, Err(Status::INVALID_VALUE))).collect()
     }
 
     pub fn blocks_per_sm(self, threads: u32, shared_bytes: u32) -> Result<u32> {

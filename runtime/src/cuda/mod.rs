@@ -14,7 +14,7 @@ mod stream;
 
 use cudarc::driver::sys::CUresult;
 
-pub use self::arguments::{Arguments, Packed, Slot};
+pub use self::arguments::{Arguments, Loan, Packed, Slot};
 pub use self::context::{Memory, RelaxedCapture, SmGroups};
 pub use self::function::{Attribute, Geometry, LaunchConfig};
 pub use self::graph::{KernelNode, KernelNodeV1, NodeKind};

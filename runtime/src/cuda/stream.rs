@@ -38,9 +38,9 @@ impl Stream {
         get(|it| api::cuStreamGetGreenCtx(self, it)).is_ok_and(|it| it != GreenContext::default())
     }
 
-    /// Whether a launch would go into a graph, or be refused because of a capture.
+    /// Whether a launch would go into a graph.
     pub fn is_capturing(self) -> bool {
-        get(|it| api::cuStreamIsCapturing(self, it)) != Ok(0)
+        get(|it| api::cuStreamIsCapturing(self, it)).is_ok_and(|status| status != 0)
     }
 
     /// Makes later work in this stream wait for what is in `other` now.

@@ -1,6 +1,7 @@
 //! Executable graphs: their kernels are routed once, when they are made or updated, and counted at
 //! each launch.
 
+mod loans;
 mod pin;
 
 use std::sync::{Arc, LazyLock};
@@ -8,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+pub use self::loans::lend_arguments;
 use self::pin::{Original, Pinned};
 use crate::cuda::{
     Attribute, Context, Event, Executable, Graph, KernelNode, Node, NodeKind, Result, Status,

@@ -1,19 +1,14 @@
-//! What the program is told of the GPU, and the lives of its contexts and modules.
+//! The lives of the program's contexts and modules.
 
-use std::ffi::c_void;
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cudarc::driver::sys::{CUdevResource, CUdevResourceType};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::hooks;
-use crate::cuda::{Context, Device, Function, LaunchConfig, Status, Stream, api};
+use super::{Opaque, hooks};
+use crate::cuda::{Context, Device, Status, api};
+use crate::graph;
 use crate::partition::Partition;
-use crate::{SETTINGS, graph};
-
-type Opaque = *mut c_void;
 
 /// The start of `CUctxCreateParams`.
 #[repr(C)]
@@ -29,34 +24,6 @@ static HOLDS: LazyLock<Mutex<FxHashMap<Device, usize>>> = LazyLock::new(Mutex::d
 static CREATED: Mutex<Vec<(Context, Device)>> = Mutex::new(Vec::new());
 
 hooks! {
-    // Programs size cooperative and persistent grids by this.
-    cuDeviceGetAttribute: fn(value: *mut i32, attribute: u32, device: Device) => |real, _| {
-        let status = real(value, attribute, device);
-        let is_count = status == Status::SUCCESS && attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
-        if let (true, Some(settings)) = (is_count, &*SETTINGS) {
-            // SAFETY: the driver has just written it.
-            unsafe { *value = (*value).min(settings.size.sms(*value as u32) as i32) };
-        }
-        status
-    };
-    // The program's own green contexts are thus parts of the fence.
-    cuDeviceGetDevResource: fn(device: Device, resource: *mut CUdevResource, kind: u32) => |real, _| {
-        let (status, sms) = (real(device, resource, kind), CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
-        if status != Status::SUCCESS || kind != sms as u32 {
-            return status;
-        }
-        // SAFETY: the driver has just written it.
-        let resource = unsafe { &mut *resource };
-        let narrow = |green: Option<_>| green.map_or(Ok(()), |(it, _)| api::cuGreenCtxGetDevResource(it, resource, sms).result());
-        Partition::of_device(device).and_then(|partition| partition.fence.enter(narrow)).into()
-    };
-    cuOccupancyMaxActiveClusters | cuOccupancyMaxPotentialClusterSize: fn(
-        answer: Opaque, function: Function, config: Option<&LaunchConfig>
-    ) => |real, _| {
-        let in_fence = config.map(|config| LaunchConfig { stream: Stream::default(), ..*config });
-        inside_fence(|| real(answer, function, in_fence.as_ref()))
-    };
-
     cuDevicePrimaryCtxRetain: fn(context: Opaque, device: Device) => |real, _| {
         real(context, device).result().map(|()| *HOLDS.lock().entry(device).or_default() += 1).into()
     };
@@ -122,9 +89,4 @@ fn let_go(device: Device) {
 fn dissolve(device: Device) {
     graph::release(device);
     Partition::dissolve(device);
-}
-
-fn inside_fence(call: impl Fn() -> Status) -> Status {
-    let partition = Context::current().ok().and_then(Partition::of_context);
-    partition.map_or_else(&call, |it| it.fence.enter(|_| call().result()).into())
 }

@@ -1,18 +1,13 @@
 //! Every call that makes, changes, launches or destroys an executable graph.
 
-use std::ffi::c_void;
-
 use cudarc::driver::sys::CUgraphInstantiate_flags;
 
-use super::hooks;
+use super::{Opaque, hooks};
 use crate::cuda::{
     Context, Executable, Graph, KernelNode, KernelNodeV1, Node, NodeKind, Status, Stream,
 };
 use crate::graph;
 use crate::partition::Partition;
-
-/// Something that only the driver reads or writes.
-type Opaque = *mut c_void;
 
 /// The start of `CUgraphNodeParams`.
 #[repr(C)]
@@ -83,6 +78,10 @@ hooks! {
                 _ => call(),
             }
         }
+    };
+    cuGraphKernelNodeGetParams | cuGraphKernelNodeGetParams_v2: fn(node: Node, answer: *mut KernelNodeV1) => |real, _| {
+        // SAFETY: the driver has just written it, and every version starts with the first.
+        real(node, answer).result().map(|()| graph::lend_arguments(node, unsafe { &mut (*answer).arguments })).into()
     };
     cuGraphNodeSetEnabled: fn(executable: Executable, node: Node, is_enabled: u32) => |real, _| {
         real(executable, node, is_enabled).result().map(|()| graph::set_enabled(executable, node, is_enabled != 0)).into()

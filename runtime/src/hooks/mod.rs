@@ -5,6 +5,7 @@
 
 #![allow(non_snake_case)]
 
+mod capacity;
 mod context;
 mod graph;
 mod launch;
@@ -13,6 +14,9 @@ mod lookup;
 use std::ffi::c_void;
 
 use crate::cuda::Symbol;
+
+/// Something that only the driver reads or writes.
+type Opaque = *mut c_void;
 
 struct Hook {
     real: &'static Symbol,
@@ -53,7 +57,7 @@ macro_rules! hooks {
 use hooks;
 
 fn all() -> impl Iterator<Item = Hook> {
-    [context::HOOKS, graph::HOOKS, launch::HOOKS, lookup::HOOKS]
+    [capacity::HOOKS, context::HOOKS, graph::HOOKS, launch::HOOKS, lookup::HOOKS]
         .into_iter()
         .flatten()
         .map(|hook| hook())

@@ -1,0 +1,154 @@
+//! The form that the partition pass gives small kernels, each at the edge of one rule.
+
+use smcc_passes::Outcome;
+use smcc_passes::partition::{self, Options};
+
+/// Returns the traits in the companion's name, any obstacle, and whether the twin looks ahead.
+fn verdict(statements: &str) -> String {
+    let source = format!(
+        ".version 8.0\n.target sm_90\n.address_size 64\n.shared .b32 flag;\n.entry k(.param .u64 in) {{
+        .reg .b32 t, x, size, a, b, c; .reg .b64 in1, at; .reg .f32 f, g, h; .reg .pred p, q;
+        mov.u32 t, %tid.x; mov.u32 x, %ctaid.x; mov.u32 size, %ntid.x;
+        ld.param.u64 in1, [in]; mad.wide.u32 at, x, 4, in1;
+        {statements}
+        out: ret; }}"
+    );
+    let rewrite = partition::run(&source, Options::default()).unwrap();
+    let remark = &rewrite.remarks[0];
+    let mut verdict = remark.companion.replace("k__smcc1_", "").replace("_p1", "");
+    if let Outcome::Single { reason } = remark.outcome {
+        verdict += &format!(" {reason}");
+    }
+    let looks_ahead = rewrite.additions.concat().contains("%smcc_next_");
+    verdict + if looks_ahead { " ahead" } else { "" }
+}
+
+#[track_caller]
+fn check(cases: &[(&str, &str)], around: impl Fn(&str) -> String) {
+    for (statements, expected) in cases {
+        assert_eq!(verdict(&around(statements)), *expected, "{statements}");
+    }
+}
+
+#[test]
+fn a_barrier_needs_the_whole_block_to_agree() {
+    let no = "single exit_before_barrier";
+    let cases = [
+        ("setp.eq.u32 p, x, 3;", "loop1"),
+        ("setp.eq.u32 p, t, 3;", no),
+        ("setp.ge.u32 p, t, 64;", no),
+        ("ld.global.nc.u32 a, [at]; setp.eq.u32 p, a, 0;", "loop1 ahead"),
+        ("ld.global.u32 a, [at]; setp.eq.u32 p, a, 0;", no),
+        ("ld.shared.u32 a, [flag]; setp.eq.u32 p, a, 0;", no),
+        ("setp.eq.u32 q, t, 3; bar.red.or.pred p, 0, q;", "loop1"),
+        // Each definition is uniform, but the choice between them is not.
+        ("setp.eq.u32 q, t, 3; mov.u32 a, 0; @q mov.u32 a, x; setp.eq.u32 p, a, 0;", no),
+        // Threads leave the loop after different numbers of turns.
+        (
+            "mov.u32 a, 0; more: add.u32 a, a, 1; setp.lt.u32 q, a, t; @q bra more; setp.eq.u32 p, a, 2;",
+            no,
+        ),
+        // A trap ends every thread.
+        ("setp.eq.u32 q, t, 3; @!q bra fine; trap; fine: setp.eq.u32 p, x, 3;", "loop1"),
+    ];
+    check(&cases, |condition| format!("{condition} @p bra out; bar.sync 0;"));
+}
+
+#[test]
+fn a_collective_needs_each_warp_to_agree() {
+    let no = "single exit_before_collective";
+    let cases = [
+        ("setp.ge.u32 p, t, 64;", "loop1_warps"),
+        ("setp.gt.u32 p, t, 63;", "loop1_warps"),
+        ("setp.gt.u32 p, t, 64;", no),
+        ("setp.ge.u32 p, t, 48;", no),
+        ("setp.ge.u32 p, t, x;", no),
+        ("mad.lo.u32 a, x, size, t; shr.u32 b, a, 5; setp.ge.u32 p, b, x;", "loop1_warps"),
+        ("mad.lo.u32 a, x, size, t; shr.u32 b, a, 4; setp.ge.u32 p, b, x;", no),
+        ("mad.lo.u32 a, x, 48, t; shr.u32 b, a, 5; setp.ge.u32 p, b, x;", no),
+        ("setp.eq.u32 q, t, 3; vote.sync.any.pred p, q, -1;", "loop1"),
+        ("setp.eq.u32 q, t, 3; vote.sync.any.pred p, q, 0xFFFF;", no),
+    ];
+    check(&cases, |condition| {
+        format!("{condition} @p bra out; shfl.sync.bfly.b32 c, t, 1, 31, -1;")
+    });
+}
+
+#[test]
+fn a_barrier_ahead_keeps_lanes_from_leaving() {
+    let cases = [
+        ("bar.sync 0;", "loop1"),
+        ("setp.eq.u32 q, x, 0; @q bar.sync 0;", "single exit_before_collective"),
+    ];
+    check(&cases, |after| {
+        format!("setp.gt.u32 p, t, 4; @p bra join; bar.warp.sync 31; join: {after}")
+    });
+}
+
+#[test]
+fn a_loop_that_looks_for_other_blocks_writes_polls() {
+    let cases = [
+        ("ld.volatile.global.u32 a, [at];", "loop1_polls"),
+        ("ld.acquire.gpu.u32 a, [at];", "loop1_polls"),
+        ("atom.global.cas.b32 a, [at], 0, 1;", "loop1_polls"),
+        ("membar.gl; ld.global.u32 a, [at];", "loop1_polls"),
+        ("ld.volatile.shared.u32 a, [flag];", "loop1"),
+        ("atom.global.add.u32 b, [at], 1; ld.global.u32 a, [at];", "loop1"),
+    ];
+    check(&cases, |look| format!("again: {look} setp.eq.u32 p, a, 0; @p bra again;"));
+}
+
+#[test]
+fn a_load_moves_ahead_only_if_nothing_before_it_matters() {
+    let cases = [
+        ("st.shared.u32 [flag], t; bar.sync 0;", "loop1 ahead"),
+        ("setp.ge.u32 p, t, size; @p bra out;", "loop1 ahead"),
+        ("st.global.u32 [in1], t;", "loop1"),
+        ("st.u32 [in1], t;", "loop1"),
+        ("setp.eq.u32 p, t, 0; @p bra join; red.global.add.u32 [in1], 1; join:", "loop1"),
+        ("ld.shared.u32 b, [flag]; setp.eq.u32 p, b, 0; @p bra out;", "loop1"),
+        ("add.u64 at, at, 4;", "loop1"),
+    ];
+    check(&cases, |before| format!("{before} ld.global.u32 a, [at]; st.shared.u32 [flag], a;"));
+}
+
+#[test]
+fn a_product_that_could_be_hoisted_from_its_sum_prevents_a_loop() {
+    let cases = [
+        ("cvt.rn.f32.u32 f, t; mul.f32 g, f, f;", "single contraction"),
+        ("cvt.rn.f32.u32 f, t; mul.rn.f32 g, f, f;", "loop1"),
+        ("cvt.rn.f32.u32 f, x; mul.f32 g, f, f;", "loop1"),
+    ];
+    check(&cases, |product| format!("{product} sub.f32 h, g, f; st.global.f32 [at], h;"));
+}
+
+#[test]
+fn blocks_do_not_overlap_where_that_could_change_a_result() {
+    let cases = [
+        ("fma.rn.f32 h, f, f, f;", "loop4"),
+        ("mul.f32 g, f, f; add.f32 h, g, f;", "loop1"),
+        ("div.approx.f32 g, f, f; add.f32 h, g, f;", "loop1"),
+        ("div.rn.f32 g, f, f; add.f32 h, g, f;", "loop4"),
+        // The slot may index scratch memory.
+        ("mov.u32 a, %warpid;", "loop1"),
+    ];
+    check(&cases, |work| format!("ld.global.f32 f, [at]; {work} st.global.f32 [at], h;"));
+}
+
+#[test]
+fn optix_programs_are_left_alone() {
+    let source = ".version 8.0 .target sm_90 .address_size 64 .entry __miss__sky() { ret; }";
+    assert_eq!(partition::run(source, Options::default()).unwrap().additions.concat(), "");
+}
+
+#[test]
+fn what_the_pass_does_not_know_is_declined() {
+    let cases = [
+        ("teleport.b32 a, t;", "declined_unknown_instruction"),
+        ("mov.u32 a, %novel;", "declined_special_register"),
+        ("bar.sync 1;", "single named_barrier"),
+        ("bar.sync 0, 64;", "single named_barrier"),
+        ("mbarrier.init.shared.b64 [flag], 1;", "single block_state"),
+    ];
+    check(&cases, str::to_owned);
+}

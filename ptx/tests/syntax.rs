@@ -1,0 +1,106 @@
+//! The parser loses nothing, and says where input goes wrong.
+
+use smcc_ptx::{Body, Class, Edits, FlowGraph, Module, ParseError, Span};
+
+const HEADER: &str = ".version 8.0\n.target sm_90a, debug\n.address_size 64\n";
+
+fn parse_all(source: &str) -> Result<(), ParseError> {
+    Module::parse(source)?.functions().try_for_each(|it| Body::parse(source, it).map(drop))
+}
+
+fn with_body<T>(statements: &str, read: impl Fn(&Body<'_>) -> T) -> T {
+    let source = format!("{HEADER}.entry k() {{ {statements} }}");
+    let module = Module::parse(&source).unwrap();
+    read(&Body::parse(&source, module.kernels().next().unwrap()).unwrap())
+}
+
+fn fixtures() -> impl Iterator<Item = String> {
+    let folder =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/ptx")).unwrap();
+    folder.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap())
+}
+
+#[test]
+fn items_cover_all_but_space_and_comments() {
+    for source in fixtures() {
+        parse_all(&source).unwrap();
+        let (mut edits, mut rest) = (Edits::default(), String::new());
+        Module::parse(&source).unwrap().items.iter().for_each(|(span, _)| edits.remove(*span));
+        edits.apply(&source, Span { start: 0, end: source.len() as u32 }, &mut rest);
+        assert!(
+            rest.lines().map(str::trim).all(|it| it.is_empty() || it.starts_with("//")),
+            "{rest}"
+        );
+    }
+}
+
+#[test]
+fn damaged_input_never_panics() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
+    for source in fixtures().filter(|it| it.len() < 4000) {
+        for _ in 0..300 {
+            let (at, mut damaged) = (rng.usize(..source.len()), source.clone());
+            let end = (at + rng.usize(..8)).min(source.len());
+            damaged.replace_range(
+                at..end,
+                rng.choice(["", "{", "}", "\"", "/*", "@", ";", "é", "<", ":"]).unwrap(),
+            );
+            refused += usize::from(parse_all(&damaged).is_err());
+        }
+    }
+    assert!(refused > 300, "only {refused} were refused");
+}
+
+#[test]
+fn errors_have_a_line_and_a_column() {
+    for (text, error) in [
+        (".entry k() {\n  bra nowhere;\n}", "5:7: no label is named `nowhere`"),
+        (".entry k() {\n  @%p ret;\n}", "5:4: expected a declared predicate, found `%p`"),
+        (".entry k() {\n  ret\n}", "6:1: expected `;`, found the end of the input"),
+        (".entry k() { /* é */ ld.u32 a, [b; }", "4:34: expected a closing bracket, found `;`"),
+        (
+            ".entry k() { .reg .b32 %r<99999999>; }",
+            "4:14: a function is limited to 16777216 registers",
+        ),
+        ("stray", "4:1: expected a directive, found `stray`"),
+    ] {
+        assert_eq!(parse_all(&format!("{HEADER}{text}")).unwrap_err().to_string(), error);
+    }
+}
+
+#[test]
+fn braces_in_comments_and_strings_close_nothing() {
+    let statements = "// }\n /* } */ .pragma \"}\"; { ret; } exit;";
+    assert_eq!(with_body(statements, |body| body.instructions.len()), 2);
+}
+
+#[test]
+fn inner_scopes_shadow_registers_and_labels() {
+    let statements = ".reg .b32 r<3>; mov.b32 r1, 0; bra again;
+        { .reg .b32 r1; again: mov.b32 r1, r2; bra again; }
+        again: mov.b32 r1, 0;";
+    with_body(statements, |body| {
+        let written = body.instructions.iter().flat_map(|it| body.writes(it));
+        assert_eq!(Vec::from_iter(written.map(|it| it.index())), [1, 3, 1]);
+        assert_eq!(FlowGraph::new(body).forward_order(), [0, 2, 3]);
+    });
+}
+
+#[test]
+fn cycles_are_found_through_branch_tables() {
+    let statements = ".reg .b32 i; table: .branchtargets back, on;
+        mov.b32 i, 0; back: add.u32 i, i, 1; brx.idx i, table; on: ret;";
+    assert_eq!(
+        with_body(statements, |body| FlowGraph::new(body).cyclic_nodes()),
+        [false, true, false, false]
+    );
+}
+
+#[test]
+fn modifiers_may_be_spaced() {
+    with_body(".reg .b32 r; ld .volatile /* x */ .global.b32 r, [0]; bar .warp.sync -1;", |body| {
+        assert!(body.instructions[0].opcode.observes_other_threads());
+        assert_eq!(body.instructions[1].opcode.class, Class::Collective);
+    });
+}

@@ -1,0 +1,72 @@
+# Sourced by the other scripts, in the repository's root. Installs what is missing: Debian packages
+# through apt, and the rest from PyPI into .toolkit.
+
+toolkit=$PWD/.toolkit
+cuda=$toolkit/cuda/nvidia/cu13
+
+has() { command -v "$1" >/dev/null; }
+has_gpu() { has nvidia-smi && [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]]; }
+
+apt_get() {
+  local sudo=()
+  [[ $EUID == 0 ]] || sudo=(sudo)
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
+}
+
+apt_install() {
+  echo "Installing $*" >&2
+  apt_get update
+  apt_get install -y --no-install-recommends "$@"
+}
+
+# pip_install FOLDER PACKAGE...: the folder appears whole or not at all.
+pip_install() {
+  local folder=$toolkit/$1
+  shift
+  [[ -d $folder ]] && return
+  python3 -m pip --version &>/dev/null || apt_install python3-pip ca-certificates
+  echo "Fetching $* into $folder" >&2
+  rm -rf "$folder.part"
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --target "$folder.part" "$@"
+  mv "$folder.part" "$folder"
+}
+
+need_compiler() { has g++ || apt_install g++; }
+
+# Puts CUDA 13.0 first on PATH.
+fetch_cuda() {
+  pip_install cuda 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.2' \
+    nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
+  ln -sfn lib "$cuda/lib64"
+  ln -sf libcudart.so.13 "$cuda/lib/libcudart.so"
+  PATH=$cuda/bin:$PATH
+}
+
+# Any toolkit will do.
+need_cuda() {
+  [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]] && PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+  has nvcc || fetch_cuda
+}
+
+# The snapshots are of what nvcc 13.0 writes.
+need_cuda_13_0() {
+  need_cuda
+  [[ $(nvcc --version) == *'release 13.0'* ]] && has cuobjdump && has nvdisasm || fetch_cuda
+}
+
+# Sets CLANG to LLVM 22's clang where the distribution has it, and else to its own.
+need_llvm() {
+  if ! has clang-22 && ! has clang; then
+    apt_get update
+    if apt-cache show clang-22 &>/dev/null; then apt_install clang-22; else apt_install clang; fi
+  fi
+  CLANG=$(command -v clang-22 || command -v clang)
+  export CLANG
+}
+
+need_linters() {
+  cargo fmt --version &>/dev/null || rustup component add rustfmt
+  cargo clippy --version &>/dev/null || rustup component add clippy
+  pip_install ruff 'ruff==0.14.*'
+  PATH=$toolkit/ruff/bin:$PATH
+}

@@ -1,0 +1,93 @@
+//! `smcc rewrite`.
+
+use crate::support::{Folder, Run, SMCC, fixture};
+
+fn with_fixtures() -> Folder {
+    let folder = Folder::new();
+    for name in ["add.ptx", "protocol.ptx", "triton_matmul.ptx"] {
+        std::fs::copy(fixture("ptx").join(name), folder.path(name)).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn with_no_pass_the_input_comes_back_byte_for_byte() {
+    let folder = with_fixtures();
+    let output = folder.command(SMCC, "rewrite --passes none triton_matmul.ptx").succeed().stdout;
+    assert!(output == folder.read("triton_matmul.ptx"));
+}
+
+#[test]
+fn output_does_not_depend_on_the_number_of_threads() {
+    let folder = with_fixtures();
+    let on = |threads| {
+        folder
+            .command(SMCC, "rewrite protocol.ptx")
+            .env("RAYON_NUM_THREADS", threads)
+            .succeed()
+            .stdout
+    };
+    assert!(on("1") == on("7"));
+}
+
+#[test]
+fn many_files_and_chosen_kernels_are_reported() {
+    let folder = with_fixtures();
+    folder
+        .command(
+            SMCC,
+            "rewrite add.ptx protocol.ptx --out-dir out --kernel ^(add|single)$ --report r.json",
+        )
+        .succeed();
+    let report: serde_json::Value = serde_json::from_str(&folder.read("r.json")).unwrap();
+    let expected = serde_json::json!({"format": 1, "files": [
+        {"input": "add.ptx", "kernels": [
+            {"kernel": "add", "companion": "add__smcc1_loop4_p3", "outcome": "loop", "width": 4}]},
+        {"input": "protocol.ptx", "kernels": [
+            {"kernel": "single", "companion": "single__smcc1_single_p1", "outcome": "single",
+             "reason": "exit_before_barrier"}]},
+    ]});
+    assert_eq!(report, expected);
+    assert_eq!(folder.read("out/protocol.ptx").matches(".entry").count(), 7);
+}
+
+#[test]
+fn files_as_people_save_them_get_the_same_twins() {
+    let folder = with_fixtures();
+    let clean = folder.read("add.ptx");
+    let twin_of = |source: &str| {
+        folder.write("in.ptx", source);
+        let input = std::fs::File::open(folder.path("in.ptx")).unwrap();
+        folder.command(SMCC, "rewrite - -o out.ptx").stdin(input).succeed();
+        folder.command("ptxas", "-arch=sm_80 out.ptx").succeed();
+        folder.read("out.ptx").split_once("add__smcc").unwrap().1.replace('\r', "")
+    };
+    let variants = [
+        clean.replace('\n', "\r\n"),
+        format!("\u{FEFF}{clean}"),
+        format!("{clean}\0"),
+        format!("{clean}// no final newline"),
+    ];
+    variants.iter().for_each(|variant| assert!(twin_of(variant) == twin_of(&clean), "{variant}"));
+}
+
+#[test]
+fn bad_input_is_named_and_loses_nothing() {
+    let folder = with_fixtures();
+    let add = folder.read("add.ptx");
+    folder.write("cut.ptx", &add[..add.len() - 10]);
+    folder.write("typo.ptx", add.replace("%past, %i, %n;", "%past, %i %n;"));
+    folder.write("binary.ptx", b"\x7FELF\xFF\xFE");
+    folder.write("out.ptx", "earlier");
+    for (words, error) in [
+        ("cut.ptx", "cut.ptx:7:1: this `{` is never closed"),
+        ("typo.ptx", "typo.ptx:19:25: expected `,` or `;`, found `%n`"),
+        ("binary.ptx", "cannot read binary.ptx as PTX text"),
+        ("missing.ptx", "cannot read missing.ptx"),
+        ("add.ptx protocol.ptx", "several inputs need --out-dir"),
+    ] {
+        let ended = folder.command(SMCC, &format!("rewrite {words} -o out.ptx")).end();
+        assert!(ended.stderr.starts_with(&format!("smcc: error: {error}")), "{}", ended.stderr);
+        assert_eq!((ended.status.code(), &*folder.read("out.ptx")), (Some(1), "earlier"));
+    }
+}
