@@ -123,7 +123,7 @@ cases! {
     launches: "cases/launches.cu", "", 8, [];
     order: "cases/order.cu", "", 5, [];
     twins: "cases/twins.cu", "", 10, ["block_shape"];
-    overlap: "runtime/overlap.cu", "-lcuda", 4, [];
+    overlap: "runtime/overlap.cu", "-lcuda", 5, [];
 }
 
 #[test]

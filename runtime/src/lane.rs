@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::cuda::{Event, RelaxedCapture, Result, Stream};
 use crate::fence::Fence;
@@ -46,7 +46,11 @@ impl Drop for Lane {
 /// As many lanes as the program has had busy streams at once. An idle lane passes to any stream
 /// that needs one, so nothing has to be told when a stream or a thread ends.
 #[derive(Default)]
-pub struct Lanes(Mutex<Vec<Entry>>);
+pub struct Lanes {
+    entries: Mutex<Vec<Entry>>,
+    /// Held alone for the legacy stream, and shared for the streams that are ordered with it.
+    legacy: RwLock<()>,
+}
 
 struct Entry {
     /// The id of the stream that it serves.
@@ -56,8 +60,22 @@ struct Entry {
 }
 
 impl Lanes {
-    pub fn serving(&self, home: Stream, priority: i32, fence: &Fence) -> Result<Arc<Mutex<Lane>>> {
-        let (home, mut entries) = (home.id()?, self.0.lock());
+    /// Runs `work` with the lane of `home`. A hop is several calls, so meanwhile no other thread may
+    /// launch anything that the driver would have kept from overlapping with it.
+    pub fn with<T>(
+        &self,
+        home: Stream,
+        priority: i32,
+        fence: &Fence,
+        work: impl FnOnce(&mut Lane) -> Result<T>,
+    ) -> Result<T> {
+        let _alone = home.is_legacy().then(|| self.legacy.write());
+        let _shared = (!home.is_legacy() && home.is_blocking()?).then(|| self.legacy.read());
+        work(&mut self.serving(home, priority, fence)?.lock())
+    }
+
+    fn serving(&self, home: Stream, priority: i32, fence: &Fence) -> Result<Arc<Mutex<Lane>>> {
+        let (home, mut entries) = (home.id()?, self.entries.lock());
         let is_idle = |it: &Entry| {
             it.priority == priority
                 && Arc::strong_count(&it.lane) == 1

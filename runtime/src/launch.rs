@@ -5,6 +5,7 @@ use smcc_abi::ledger::{Event, Reason, Route};
 use crate::cuda::{Arguments, Attribute, Function, Geometry, Result, Status, Stream};
 use crate::kernel::{self, Kernel};
 use crate::partition::Partition;
+use crate::queues::Queues;
 use crate::route::{Choice, Decision};
 use crate::tuner::{Shape, Trial};
 
@@ -103,11 +104,9 @@ impl Placement<'_> {
         if partition.fence.is_whole_gpu() {
             return original(launch.stream);
         }
-        partition
-            .lanes
-            .serving(launch.stream, priority, &partition.fence)?
-            .lock()
-            .hop(launch.stream, original)
+        partition.lanes.with(launch.stream, priority, &partition.fence, |lane| {
+            lane.hop(launch.stream, original)
+        })
     }
 
     fn as_twin(
@@ -119,15 +118,15 @@ impl Placement<'_> {
         let Self { launch, partition, kernel, priority } = *self;
         let twin = kernel.twin.as_ref().or(Err(Status::NOT_FOUND))?;
         let arguments = details.arguments.pack(&twin.slots).ok_or(Status::INVALID_VALUE)?;
-        let lane = partition.lanes.serving(launch.stream, priority, &partition.fence)?;
-        let mut lane = lane.lock();
-        let queue = lane.queue.map_or_else(|| partition.with_queues(|queues| queues.take()), Ok)?;
-        lane.queue = Some(queue);
-        let new = kernel.as_twin(partition, details.geometry, arguments, workers_per_sm, queue)?;
-        lane.hop(launch.stream, |stream| {
-            timed(trial, stream, || {
+        partition.lanes.with(launch.stream, priority, &partition.fence, |lane| {
+            let queue = lane.queue.map_or_else(|| partition.with_queues(Queues::take), Ok)?;
+            lane.queue = Some(queue);
+            let new =
+                kernel.as_twin(partition, details.geometry, arguments, workers_per_sm, queue)?;
+            let twin = |stream| {
                 twin.function.launch(new.geometry, details.attributes, &new.arguments, stream)
-            })
+            };
+            lane.hop(launch.stream, |stream| timed(trial, stream, || twin(stream)))
         })
     }
 }

@@ -23,6 +23,8 @@ use super::predicated::{self, Block, Source};
 
 /// A kernel that loads more has enough in flight already.
 const MAX_WORDS: u64 = 8;
+/// Past this, running every branch on the way to the loads costs more than the wait for them.
+const MAX_NODES: usize = 16;
 
 pub(super) struct Lookahead {
     /// The nodes on the way to the loads, in order.
@@ -62,7 +64,7 @@ impl Lookahead {
             }
         }
         nodes.retain(|&node| is_on_way[node]);
-        Some(Self { nodes, is_needed, loads, words })
+        (nodes.len() <= MAX_NODES).then_some(Self { nodes, is_needed, loads, words })
     }
 
     /// Appends the loads of the first block of a run, and declares where loads are kept.

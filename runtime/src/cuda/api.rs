@@ -69,6 +69,7 @@ declare! {
 
     [] cuStreamDestroy_v2(stream: Stream);
     [] cuStreamGetCtx(stream: Stream, context: &mut Context);
+    [] cuStreamGetFlags(stream: Stream, flags: &mut u32);
     [] cuStreamGetGreenCtx(stream: Stream, green: &mut GreenContext);
     [] cuStreamGetId(stream: Stream, id: &mut u64);
     [] cuStreamGetPriority(stream: Stream, priority: &mut i32);

@@ -5,6 +5,7 @@ use cudarc::driver::sys::{CUevent_flags, CUstream_flags};
 use super::{Context, Event, GreenContext, Result, Status, Stream, api, get};
 
 impl Stream {
+    const LEGACY: Self = Self(1);
     const PER_THREAD: Self = Self(2);
 
     /// The stream that this handle means in a `_ptsz` call, where null is the thread's own.
@@ -23,6 +24,16 @@ impl Stream {
     /// Unlike the handle, it is never reused, and differs among threads' default streams.
     pub fn id(self) -> Result<u64> {
         get(|it| api::cuStreamGetId(self, it))
+    }
+
+    pub fn is_legacy(self) -> bool {
+        self == Self::default() || self == Self::LEGACY
+    }
+
+    /// Whether its work is ordered with the legacy stream's.
+    pub fn is_blocking(self) -> Result<bool> {
+        let flags = get(|it| api::cuStreamGetFlags(self, it))?;
+        Ok(flags & CUstream_flags::CU_STREAM_NON_BLOCKING as u32 == 0)
     }
 
     /// Lower is more urgent.

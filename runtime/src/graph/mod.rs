@@ -97,13 +97,10 @@ impl Record {
         let bodies = BODIES.lock();
         let mut kernels = Vec::new();
         kernels_of(graph, None, None, &bodies, &mut kernels)?;
-        let pinned: Vec<_> =
-            (0..).zip(&kernels).map(|(index, (_, it))| self.pin(it, None, (via, index))).collect();
-        let pinned: Vec<_> = pinned
-            .into_iter()
-            .zip(&kernels)
-            .map(|(it, (_, original))| it.unwrap_or_else(|_| original.unpinned()))
-            .collect();
+        let pin = |(index, (_, original)): (usize, &(Node, Original))| {
+            self.pin(original, None, (via, index)).unwrap_or_else(|_| original.unpinned())
+        };
+        let pinned: Vec<_> = kernels.iter().enumerate().map(pin).collect();
         let status = call();
         let entries = kernels.into_iter().zip(pinned).map(|((top, original), pinned)| {
             _ = original.restore(&pinned);
@@ -230,13 +227,23 @@ pub fn set_enabled(executable: Executable, node: Node, is_enabled: bool) {
     }
 }
 
-pub fn launched(executable: Executable, stream: Stream) {
-    let Some(record) = record(executable) else { return };
-    let record = record.lock();
-    record.entries.iter().filter(|it| it.is_enabled).for_each(|it| it.counter.add(1));
-    if let Some((_, last_launch)) = record.queues.owner {
-        _ = last_launch.record(stream);
+/// `call` launches `executable` in `stream`.
+pub fn launch(executable: Executable, stream: Stream, call: &dyn Fn() -> Status) -> Status {
+    let partition =
+        stream.context().ok().filter(|_| !stream.is_capturing()).and_then(Partition::of_context);
+    // It needs no hop, but must not come in the middle of another thread's.
+    let in_turn = |it: Arc<Partition>| {
+        it.lanes.with(stream, stream.priority().ok()?, &it.fence, |_| Ok(call())).ok()
+    };
+    let status = partition.and_then(in_turn).unwrap_or_else(call);
+    if let (Status::SUCCESS, Some(record)) = (status, record(executable)) {
+        let record = record.lock();
+        record.entries.iter().filter(|it| it.is_enabled).for_each(|it| it.counter.add(1));
+        if let Some((_, last_launch)) = record.queues.owner {
+            _ = last_launch.record(stream);
+        }
     }
+    status
 }
 
 pub fn destroyed(executable: Executable) {

@@ -99,7 +99,7 @@ hooks! {
     ) => |real, _| add_node(made, new, || real(made, graph, after, edges, count, new));
 
     cuGraphLaunch | cuGraphLaunch_ptsz: fn(executable: Executable, stream: Stream) => |real, per_thread| {
-        real(executable, stream).result().map(|()| graph::launched(executable, stream.in_call(per_thread))).into()
+        graph::launch(executable, stream.in_call(per_thread), &|| real(executable, stream))
     };
     cuGraphExecDestroy: fn(executable: Executable) => |real, _| {
         graph::destroyed(executable);
