@@ -58,10 +58,12 @@ class Bench {
 
   // The kernel writes `count` values, and `expected` gives any of them.
   template <class Kernel, class Expected>
-  void run(const char* kind, Kernel kernel, dim3 grid, dim3 block, unsigned count, Expected expected) {
+  void run(const char* kind, Kernel kernel, dim3 grid, dim3 block, unsigned count,
+           Expected expected) {
     const bool in_mega = kernel.n % kMega == 0;
     const std::string name = std::string(kind) + "/" +
-                             std::to_string(in_mega ? kernel.n / kMega : kernel.n) + (in_mega ? "M" : "");
+                             std::to_string(in_mega ? kernel.n / kMega : kernel.n) +
+                             (in_mega ? "M" : "");
     if (name.find(filter_) == std::string::npos) return;
     const auto report = [&](const char* way, cudaStream_t stream, auto launch) {
       const auto next = [&] {
@@ -72,14 +74,17 @@ class Bench {
       std::printf("%s %s %.3f %08x\n", name.c_str(), way, microseconds,
                   check(name, stream, next, count, expected));
     };
-    const auto ordinarily = [&](cudaStream_t stream) { ordinary<<<grid, block, 0, stream>>>(kernel); };
+    const auto ordinarily = [&](cudaStream_t stream) {
+      ordinary<<<grid, block, 0, stream>>>(kernel);
+    };
     report("ordinary", stream_, ordinarily);
     if (!green_) return;
     report("green", green_, ordinarily);
     // The scheme has no answer to threads that leave before a barrier.
     if constexpr (!std::is_same_v<Kernel, LeaveEarly>) {
       int per_sm = 0;
-      CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, fgpu<Kernel>, block.x * block.y, 0));
+      CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, fgpu<Kernel>, block.x * block.y,
+                                                          0));
       report("fgpu", stream_, [&](cudaStream_t stream) {
         fgpu<<<device_sms_ * per_sm, block, 0, stream>>>(kernel, grid, turn_ ^= 1);
       });
@@ -142,17 +147,20 @@ void streaming(Bench& bench, unsigned n) {
   bench.run("add", Add{data}, (n + 255) / 256, 256, n, [](unsigned i) { return a(i) + b(i); });
   if (n < kMega) return;
   bench.run("copy4", Copy4{data}, n / 1024, 256, n, a);
-  bench.run("strided_axpy", StridedAxpy{data}, 1024, 256, n, [](unsigned i) { return 3 * a(i) + b(i); });
+  bench.run("strided_axpy", StridedAxpy{data}, 1024, 256, n,
+            [](unsigned i) { return 3 * a(i) + b(i); });
   bench.run("merge_step", MergeStep{data}, n / 512, 256, n, [&](unsigned i) {
     return i & n / 8 ? std::max(a(i), a(i ^ n / 8)) : std::min(a(i), a(i ^ n / 8));
   });
-  bench.run("leave_early", LeaveEarly{data}, n / 256, 256, n, [](unsigned i) { return a(i ^ 255); });
+  bench.run("leave_early", LeaveEarly{data}, n / 256, 256, n,
+            [](unsigned i) { return a(i ^ 255); });
 }
 
 void reductions(Bench& bench, unsigned n) {
   const Data data = bench.data(n);
   const auto sums_of = [](unsigned length, auto term) {
-    return [=](unsigned i) { return sum(length, [&](unsigned j) { return term(i * length + j); }); };
+    return
+        [=](unsigned i) { return sum(length, [&](unsigned j) { return term(i * length + j); }); };
   };
   bench.run("tree_reduction", TreeReduction{data}, n / 256, 256, n / 256, sums_of(256, a));
   const unsigned rows = n / RowSums::kLength, vectors = n / ScalarProduct::kLength;
@@ -160,7 +168,8 @@ void reductions(Bench& bench, unsigned n) {
   bench.run("scalar_product", ScalarProduct{data}, vectors, 256, vectors,
             sums_of(ScalarProduct::kLength, [](unsigned i) { return a(i) * b(i); }));
   bench.run("histogram", Histogram{data}, n / 2048, 256, n / 256, [](unsigned i) {
-    return sum(2048, [&](unsigned j) { return (static_cast<int>(a(i / 8 * 2048 + j)) & 7) == i % 8; });
+    return sum(2048,
+               [&](unsigned j) { return (static_cast<int>(a(i / 8 * 2048 + j)) & 7) == i % 8; });
   });
 
   const unsigned threads = n / Scan::kItems;
@@ -171,7 +180,8 @@ void reductions(Bench& bench, unsigned n) {
   std::vector<float> totals;
   bench.run("scan", Scan{data, status, 0}, threads / 256, 256, threads, [&](unsigned i) {
     while (totals.size() <= i) {
-      totals.push_back((totals.empty() ? 0 : totals.back()) + sums_of(Scan::kItems, a)(totals.size()));
+      totals.push_back((totals.empty() ? 0 : totals.back()) +
+                       sums_of(Scan::kItems, a)(totals.size()));
     }
     return totals[i];
   });
@@ -186,7 +196,9 @@ void networks(Bench& bench, unsigned n) {
     return tile[i % 1024];
   });
   bench.run("walsh", Walsh{data}, n / 1024, 512, n, [](unsigned i) {
-    return sum(1024, [&](unsigned j) { return a(i / 1024 * 1024 + j) * (__builtin_parity(i & j) ? -1 : 1); });
+    return sum(1024, [&](unsigned j) {
+      return a(i / 1024 * 1024 + j) * (__builtin_parity(i & j) ? -1 : 1);
+    });
   });
 }
 
@@ -204,12 +216,16 @@ void images(Bench& bench, unsigned n) {
 }
 
 void products(Bench& bench, unsigned side, unsigned rows) {
-  bench.run("sgemm", Sgemm{bench.data(side)}, {side / 128, side / 128}, 256, side * side, [&](unsigned i) {
-    return sum(side, [&](unsigned k) { return a(i / side * side + k) * b(k * side + i % side); });
-  });
+  bench.run("sgemm", Sgemm{bench.data(side)}, {side / 128, side / 128}, 256, side * side,
+            [&](unsigned i) {
+              return sum(side, [&](unsigned k) {
+                return a(i / side * side + k) * b(k * side + i % side);
+              });
+            });
   const SparseProduct sparse{bench.data(rows)};
   bench.run("sparse_product", sparse, rows / 128, 128, rows, [&](unsigned row) {
-    return sum(sparse.entries(row), [&](unsigned j) { return a(j * rows + row) * b(sparse.column(row, j)); });
+    return sum(sparse.entries(row),
+               [&](unsigned j) { return a(j * rows + row) * b(sparse.column(row, j)); });
   });
 }
 

@@ -239,14 +239,16 @@ struct Sgemm : Data {
       for (unsigned step = 0; step < 8; ++step) {
 #pragma unroll
         for (unsigned i = 0; i < 64; ++i) {
-          sums[i / 8][i % 8] += left[step][row + spread(i / 8)] * right[step][column + spread(i % 8)];
+          sums[i / 8][i % 8] +=
+              left[step][row + spread(i / 8)] * right[step][column + spread(i % 8)];
         }
       }
       __syncthreads();
     }
     float* corner = out + (at.block.y * 128 + row) * n + at.block.x * 128 + column;
 #pragma unroll
-    for (unsigned i = 0; i < 64; ++i) corner[spread(i / 8) * n + spread(i % 8)] = sums[i / 8][i % 8];
+    for (unsigned i = 0; i < 64; ++i)
+      corner[spread(i / 8) * n + spread(i % 8)] = sums[i / 8][i % 8];
   }
 };
 

@@ -10,10 +10,10 @@
 
 #include "kernels.cuh"
 
-#define CHECK(...)                                                                     \
-  if (const int failure = (__VA_ARGS__)) {                                              \
-    std::fprintf(stderr, "%s:%d: CUDA error %d\n", __FILE__, __LINE__, failure);       \
-    std::exit(2);                                                                      \
+#define CHECK(...)                                                               \
+  if (const int failure = (__VA_ARGS__)) {                                       \
+    std::fprintf(stderr, "%s:%d: CUDA error %d\n", __FILE__, __LINE__, failure); \
+    std::exit(2);                                                                \
   }
 
 template <class Kernel>

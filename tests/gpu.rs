@@ -82,7 +82,8 @@ impl Outcome {
     }
 }
 
-/// Runs a file of cases every way. Under `--route twin`, only `fenced_for` may keep a twin from use.
+/// Runs a file of cases every way. Under `--route twin`, only `fenced_for` may keep a twin from
+/// use.
 fn passes_every_way(source: &str, flags: &str, cases: usize, fenced_for: &[&str]) {
     let program = Program::build(SMCC, source, flags);
     let _shared = GPU.read();
@@ -119,7 +120,8 @@ cases! {
     exits_in_debug_code: "cases/exits.cu", "-G", 9, [];
     hopper: "cases/hopper.cu", "", 5, ["cluster", "cooperative_launch", "dependent_launch"];
     indices: "cases/indices.cu", "", 18, ["indirect_call", "no_room", "recursion", "shared_space"];
-    indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18, ["indirect_call", "no_room", "recursion", "shared_space"];
+    indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18,
+        ["indirect_call", "no_room", "recursion", "shared_space"];
     launches: "cases/launches.cu", "", 8, [];
     order: "cases/order.cu", "", 5, [];
     twins: "cases/twins.cu", "", 10, ["block_shape"];
@@ -133,10 +135,10 @@ fn twins_see_exactly_the_sms_asked_for() {
     let _alone = GPU.write();
     for sms in [1, 7, 33, 64, 131] {
         let outcome = program.partitioned(&format!("--sms {sms} --route twin"));
-        outcome.assert_census(sms, 13);
-        assert_eq!((outcome.count("twin"), outcome.count("fence")), (37, 2));
+        outcome.assert_census(sms, 15);
+        assert_eq!((outcome.count("twin"), outcome.count("fence")), (39, 2));
     }
-    program.partitioned("--sms 33 --device 0").assert_census(33, 13);
+    program.partitioned("--sms 33 --device 0").assert_census(33, 15);
 }
 
 #[test]
@@ -148,8 +150,8 @@ fn stock_programs_and_their_children_are_fenced() {
     let _alone = GPU.write();
     let outcome = program.partitioned("--sms 25%");
     assert!(outcome.partition("fence_sms") < outcome.partition("device_sms") / 2);
-    outcome.assert_census(outcome.partition("fence_sms"), 26);
-    assert_eq!(outcome.count("fence"), 78);
+    outcome.assert_census(outcome.partition("fence_sms"), 30);
+    assert_eq!(outcome.count("fence"), 82);
     assert_eq!(outcome.reasons("fence"), ["cooperative_launch", "no_twin"]);
 }
 

@@ -13,7 +13,11 @@ fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
 
 fn assert_snapshot(path: &Path, text: &str) {
     let name = path.file_name().unwrap().to_str().unwrap().replace('.', "_");
-    insta::with_settings!({ snapshot_path => "../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
+    insta::with_settings!({
+        snapshot_path => "../snapshots",
+        prepend_module_to_snapshot => false,
+        omit_expression => true,
+    }, {
         insta::assert_snapshot!(name, text);
     });
 }

@@ -160,7 +160,8 @@ fn twins_that_ptxas_refuses_reach_no_output() {
 fn every_kind_of_output_has_twins() {
     let folder = with_kernel();
     assert!(folder.command(SMCC, "-ptx k.cu -o -").succeed().stdout.contains(TWIN));
-    folder.command(SMCC, "-c -t2 -gencode arch=compute_80,code=[sm_80,sm_86] -gencode arch=compute_90,code=compute_90 k.cu").succeed();
+    let targets = ["arch=compute_80,code=[sm_80,sm_86]", "arch=compute_90,code=compute_90"];
+    folder.command(SMCC, &format!("-c -t2 k.cu -gencode {}", targets.join(" -gencode "))).succeed();
     let listing = folder.command("cuobjdump", "-res-usage -ptx k.o").succeed().stdout;
     assert_eq!(listing.matches(TWIN).count(), 3, "{listing}");
     folder.command("nvcc", "-ptx k.cu").succeed();

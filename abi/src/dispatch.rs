@@ -1,7 +1,8 @@
 //! How a twin is launched: its queue, its extra parameters, and the size of its crew.
 //!
 //! The queue counts steps. A step is one block, or for a twin that interleaves, a few neighbouring
-//! blocks in one row of the grid. `docs/exactly-once.md` argues that the protocol runs every block once.
+//! blocks in one row of the grid. `docs/exactly-once.md` argues that the protocol runs every block
+//! once.
 
 use std::mem::offset_of;
 
@@ -189,8 +190,8 @@ impl Dispatch {
         if room.fence_sms > room.partition_sms {
             return room.fence_sms * room.workers_per_sm;
         }
-        // Blocks that poll come one at a time, which the hardware does best. Dealing only some would
-        // let later blocks take the place of an earlier one for which they wait.
+        // Blocks that poll come one at a time, which the hardware does best. Dealing only some
+        // would let later blocks take the place of an earlier one for which they wait.
         self.dealt = if polls { self.steps } else { self.steps.min(self.crew) };
         self.dealt
     }

@@ -33,7 +33,8 @@ pub fn quietly(command: &mut Command) -> Result<()> {
 pub fn exit_like(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal() {
         let no_core = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: plain system calls. The limit keeps this process's core from replacing the other's.
+        // SAFETY: plain system calls. The limit keeps this process's core from replacing the
+        // other's.
         unsafe {
             libc::setrlimit(libc::RLIMIT_CORE, &no_core);
             libc::signal(signal, libc::SIG_DFL);

@@ -6,7 +6,7 @@ use smcc_passes::partition::{self, Options};
 /// Returns the traits in the companion's name, any obstacle, and whether the twin looks ahead.
 fn verdict(statements: &str) -> String {
     let source = format!(
-        ".version 8.0\n.target sm_90\n.address_size 64\n.shared .b32 flag;\n.entry k(.param .u64 in) {{
+        ".version 8.0 .target sm_90 .address_size 64 .shared .b32 flag; .entry k(.param .u64 in) {{
         .reg .b32 t, x, size, a, b, c; .reg .b64 in1, at; .reg .f32 f, g, h; .reg .pred p, q;
         mov.u32 t, %tid.x; mov.u32 x, %ctaid.x; mov.u32 size, %ntid.x;
         ld.param.u64 in1, [in]; mad.wide.u32 at, x, 4, in1;
@@ -45,7 +45,8 @@ fn a_barrier_needs_the_whole_block_to_agree() {
         ("setp.eq.u32 q, t, 3; mov.u32 a, 0; @q mov.u32 a, x; setp.eq.u32 p, a, 0;", no),
         // Threads leave the loop after different numbers of turns.
         (
-            "mov.u32 a, 0; more: add.u32 a, a, 1; setp.lt.u32 q, a, t; @q bra more; setp.eq.u32 p, a, 2;",
+            "mov.u32 a, 0; more: add.u32 a, a, 1; setp.lt.u32 q, a, t; @q bra more;
+            setp.eq.u32 p, a, 2;",
             no,
         ),
         // A trap ends every thread.

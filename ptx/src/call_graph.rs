@@ -60,7 +60,8 @@ impl<'m> CallGraph<'m> {
 
     /// For each function, whether it is recursive or can reach one that is.
     pub fn reach_recursion(&self) -> Vec<bool> {
-        // Peels off the functions whose callees are all gone, which leaves cycles and their callers.
+        // Peels off the functions whose callees are all gone, which leaves cycles and their
+        // callers.
         let mut left: Vec<_> = self.callees.iter().map(Vec::len).collect();
         let mut peeled = Vec::from_iter((0..left.len()).filter(|&id| left[id] == 0));
         while let Some(callee) = peeled.pop() {

@@ -23,7 +23,8 @@ type Companions = FxHashMap<String, (Companion, Function)>;
 pub struct Kernels {
     /// By the handle that the program launches.
     known: RwLock<FxHashMap<Function, Arc<Kernel>>>,
-    /// By module, since kernels with internal linkage repeat names, and then by the original's name.
+    /// By module, since kernels with internal linkage repeat names, and then by the original's
+    /// name.
     companions: Mutex<FxHashMap<Module, Companions>>,
 }
 
@@ -150,7 +151,8 @@ impl Kernel {
         let (grid, plan) = Dispatch::plan(traits, geometry.grid, geometry.shared_bytes, room);
         let ledger = partition.with_queues(|queues| Ok(queues.ledger))?;
         let strays = ledger.map_or(0, |ledger| ledger + self.counter(Event::Stray).offset());
-        // The driver reads as much of each as the parameter is long, and CUDA's hosts are little-endian.
+        // The driver reads as much of each as the parameter is long, and CUDA's hosts are
+        // little-endian.
         Dispatch { queue, strays, ..plan }
             .values()
             .for_each(|it| arguments.push(&it.to_le_bytes()));

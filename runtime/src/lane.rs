@@ -60,8 +60,8 @@ struct Entry {
 }
 
 impl Lanes {
-    /// Runs `work` with the lane of `home`. A hop is several calls, so meanwhile no other thread may
-    /// launch anything that the driver would have kept from overlapping with it.
+    /// Runs `work` with the lane of `home`. A hop is several calls, so meanwhile no other thread
+    /// may launch anything that the driver would have kept from overlapping with it.
     pub fn with<T>(
         &self,
         home: Stream,

@@ -17,7 +17,8 @@ pub struct Queues {
     free: Vec<u64>,
     /// Queues that are free once their event has passed.
     retired: Vec<(Event, Vec<u64>)>,
-    /// The ledger's counters on the device, if the fence has spare SMs onto which workers can stray.
+    /// The ledger's counters on the device, if the fence has spare SMs onto which workers can
+    /// stray.
     pub ledger: Option<u64>,
 }
 

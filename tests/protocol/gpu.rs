@@ -1,5 +1,5 @@
-//! A small GPU whose every choice is random or hostile: where and when a worker starts, which thread
-//! runs next, and what the clock says.
+//! A small GPU whose every choice is random or hostile: where and when a worker starts, which
+//! thread runs next, and what the clock says.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

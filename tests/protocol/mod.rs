@@ -111,7 +111,8 @@ impl Subject<'_> {
         let parameters = names.zip(dispatch.values()).chain([("out".to_owned(), region + OUTPUT)]);
         let index = |it: u32| [it % grid[0], it / grid[0] % grid[1], it / grid[0] / grid[1]];
         let mut waiting: Vec<_> = (0..grid.iter().product()).rev().map(index).collect();
-        // Blocks that are dealt and wait for earlier ones count on their order, as the original does.
+        // Blocks that are dealt and wait for earlier ones count on their order, as the original
+        // does.
         if !(self.twin.polls && plan.dealt > 0) {
             rng.shuffle(&mut waiting);
         }

@@ -31,8 +31,7 @@ pub struct Arguments {
     #[arg(long, value_name = "D")]
     device: Option<u16>,
     /// How a kernel that has a twin runs. Other kernels are always fenced
-    #[arg(long, default_value = "auto")]
-    #[arg(value_parser = PossibleValuesParser::new(Routing::VARIANTS).try_map(|it| it.parse::<Routing>()))]
+    #[arg(long, default_value = "auto", value_parser = routing())]
     route: Routing,
     /// Write each kernel's launches, by route and reason, to this file as JSON
     #[arg(long, value_name = "FILE")]
@@ -42,10 +41,14 @@ pub struct Arguments {
     program: Vec<OsString>,
 }
 
+fn routing() -> impl TypedValueParser<Value = Routing> {
+    PossibleValuesParser::new(Routing::VARIANTS).try_map(|name| name.parse())
+}
+
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(
         env::var_os(settings::VARIABLE).is_none(),
-        "this is inside another `smcc run`, whose partition child processes share: run the program directly"
+        "this is inside another `smcc run`, whose partition it shares: run the program directly"
     );
     if let Some(path) = arguments.report.as_ref().filter(|path| !path.exists()) {
         ensure!(path.as_os_str() != "-", "standard output is the program's: give --report a file");

@@ -1,8 +1,9 @@
 //! Keeps a twin's floating-point results bit-identical to the original's.
 //!
 //! ptxas may fuse a product and a sum that name no rounding mode into one `fma`, which rounds once
-//! where they round twice. Whether it does depends on what lies between them. So where there is such
-//! a pair, a twin moves no code, and loops only if ptxas cannot hoist the product out of the loop.
+//! where they round twice. Whether it does depends on what lies between them. So where there is
+//! such a pair, a twin moves no code, and loops only if ptxas cannot hoist the product out of the
+//! loop.
 
 use smcc_ptx::{Body, Class, Instruction, Meaning, Space};
 

@@ -26,7 +26,8 @@ pub(super) fn function_name(original: &str) -> String {
     format!("{original}{MARK}{VERSION}_indexed")
 }
 
-/// Appends the statements of `body`, with `edits`. Given `instead_of_ending`, that replaces `ret` and `exit`.
+/// Appends the statements of `body`, with `edits`. Given `instead_of_ending`, that replaces `ret`
+/// and `exit`.
 pub(super) fn statements(
     survey: &Survey<'_>,
     body: &Body<'_>,

@@ -1,8 +1,8 @@
 //! Runs several blocks at once in each thread, instruction by instruction.
 //!
-//! A thread of a small streaming kernel loads a word or two and waits, so an SM has too few bytes in
-//! flight to fill its path to memory. Blocks run in no promised order, so any interleaving of two
-//! blocks is one that the hardware could have chosen: no alias analysis is needed to move one
+//! A thread of a small streaming kernel loads a word or two and waits, so an SM has too few bytes
+//! in flight to fill its path to memory. Blocks run in no promised order, so any interleaving of
+//! two blocks is one that the hardware could have chosen: no alias analysis is needed to move one
 //! block's loads above another's stores.
 //!
 //! ```text

@@ -1,8 +1,8 @@
 //! Starts the next block's first loads before the present block's work.
 //!
-//! Blocks that use shared memory cannot be interleaved, since each needs all of it. But most of them
-//! begin by loading from addresses that depend only on their indices, and then wait. Blocks run in
-//! no promised order, so the next may as well have begun already:
+//! Blocks that use shared memory cannot be interleaved, since each needs all of it. But most of
+//! them begin by loading from addresses that depend only on their indices, and then wait. Blocks
+//! run in no promised order, so the next may as well have begun already:
 //!
 //! ```text
 //! loop:                     ld next, [a(x)];
@@ -29,7 +29,8 @@ const MAX_NODES: usize = 16;
 pub(super) struct Lookahead {
     /// The nodes on the way to the loads, in order.
     nodes: Vec<usize>,
-    /// For each instruction, whether it is one of the loads, or finds their addresses or conditions.
+    /// For each instruction, whether it is one of the loads, or finds their addresses or
+    /// conditions.
     is_needed: Vec<bool>,
     loads: Vec<usize>,
     /// What the loads hold in registers through a block.
@@ -191,7 +192,8 @@ fn is_plain_load(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
 }
 
 /// Whether a later load from global memory can move above it. A barrier orders only writes that
-/// come before it in the code, which stop the search themselves; lanes can meet from other branches.
+/// come before it in the code, which stop the search themselves; lanes can meet from other
+/// branches.
 fn is_local(instruction: &Instruction<'_>) -> bool {
     let opcode = instruction.opcode;
     match opcode.class {

@@ -1,8 +1,9 @@
 //! Finds shared memory in which a worker's leader can hand out what it has claimed.
 //!
-//! Kernels that swizzle their tiles count on dynamic shared memory starting where it does, and a new
-//! static variable would move it. So a kernel that has some gets its mailbox at the far end. Other
-//! kernels get a static one: naming dynamic shared memory in them makes ptxas move it in originals.
+//! Kernels that swizzle their tiles count on dynamic shared memory starting where it does, and a
+//! new static variable would move it. So a kernel that has some gets its mailbox at the far end.
+//! Other kernels get a static one: naming dynamic shared memory in them makes ptxas move it in
+//! originals.
 
 use rustc_hash::FxHashMap;
 use smcc_abi::companion::Decline;

@@ -36,7 +36,8 @@ use smcc_ptx::{Body, Edits, Function, FunctionId, Item, Module, ParseError, Span
 use self::facts::Survey;
 use crate::{Outcome, Remark};
 
-/// OptiX programs are entries that the driver never launches, and OptiX takes no others beside them.
+/// OptiX programs are entries that the driver never launches, and OptiX takes no others beside
+/// them.
 const OPTIX_PREFIXES: [&str; 7] = [
     "_optix_",
     "__raygen__",
@@ -114,7 +115,10 @@ pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
 
 /// The source without anything that [`run`] added to it.
 pub fn originals(source: &str) -> Result<Cow<'_, str>, ParseError> {
-    let is_added = |item: &Item<'_>| matches!(item, Item::Function(function) if Companion::parse(function.name).is_some());
+    let is_added = |item: &Item<'_>| match item {
+        Item::Function(function) => Companion::parse(function.name).is_some(),
+        _ => false,
+    };
     let module = Module::parse(source)?;
     let mut added = module.items.iter().filter(|(_, item)| is_added(item)).peekable();
     if added.peek().is_none() {

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! It cannot happen where all the threads of the block run each barrier equally often, and all the
-//! lanes of a warp run each collective equally often. Nor can it at a collective that such a barrier
-//! must follow, since no thread finishes while another has a barrier ahead of it.
+//! lanes of a warp run each collective equally often. Nor can it at a collective that such a
+//! barrier must follow, since no thread finishes while another has a barrier ahead of it.
 
 use smcc_ptx::{Body, Class, FlowGraph, Function, PostDominators, Rows, Uniformity, Variance};
 

@@ -1,4 +1,5 @@
-//! How many registers a twin may use. Its loop tempts ptxas to keep more, and so to fit fewer warps.
+//! How many registers a twin may use. Its loop tempts ptxas to keep more, and so to fit fewer
+//! warps.
 
 use smcc_abi::companion::Form;
 

@@ -82,7 +82,10 @@ impl Transfer<'_> {
 
     /// Whether a collective gives every lane of the warp one result.
     fn broadcasts(&self, opcode: Opcode<'_>, inputs: &[Operand]) -> bool {
-        let is = |operand, bits| matches!(self.operand(operand), Value::Constant(it) if it as u32 == bits);
+        let is = |operand, bits| match self.operand(operand) {
+            Value::Constant(value) => value as u32 == bits,
+            _ => false,
+        };
         match (opcode.name, inputs) {
             ("vote" | "redux", [_, mask]) => is(mask, u32::MAX),
             ("shfl", [_, lane, clamp, mask]) => {

@@ -51,12 +51,23 @@ declare! {
     [] cuCtxSynchronize();
     [] cuThreadExchangeStreamCaptureMode(mode: &mut u32);
 
-    [] cuDeviceGetDevResource(device: Device, resource: &mut CUdevResource, kind: CUdevResourceType);
-    [unsafe] cuDevSmResourceSplitByCount(groups: *mut CUdevResource, count: &mut u32, all: &CUdevResource, rest: &mut CUdevResource, flags: u32, least: u32);
-    [unsafe] cuDevResourceGenerateDesc(description: &mut usize, resources: *const CUdevResource, count: u32);
-    [unsafe] cuGreenCtxCreate(green: &mut GreenContext, description: usize, device: Device, flags: u32);
+    [] cuDeviceGetDevResource(
+        device: Device, resource: &mut CUdevResource, kind: CUdevResourceType
+    );
+    [unsafe] cuDevSmResourceSplitByCount(
+        groups: *mut CUdevResource, count: &mut u32, all: &CUdevResource, rest: &mut CUdevResource,
+        flags: u32, least: u32
+    );
+    [unsafe] cuDevResourceGenerateDesc(
+        description: &mut usize, resources: *const CUdevResource, count: u32
+    );
+    [unsafe] cuGreenCtxCreate(
+        green: &mut GreenContext, description: usize, device: Device, flags: u32
+    );
     [] cuGreenCtxDestroy(green: GreenContext);
-    [] cuGreenCtxGetDevResource(green: GreenContext, resource: &mut CUdevResource, kind: CUdevResourceType);
+    [] cuGreenCtxGetDevResource(
+        green: GreenContext, resource: &mut CUdevResource, kind: CUdevResourceType
+    );
     [] cuGreenCtxStreamCreate(stream: &mut Stream, green: GreenContext, flags: u32, priority: i32);
     [] cuCtxFromGreenCtx(context: &mut Context, green: GreenContext);
 
@@ -94,8 +105,13 @@ declare! {
     [] cuFuncGetParamInfo(function: Function, index: usize, offset: &mut usize, bytes: &mut usize);
     [] cuFuncLoad(function: Function);
     [] cuFuncSetAttribute(function: Function, attribute: CUfunction_attribute, value: i32);
-    [] cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: &mut i32, function: Function, threads: i32, shared_bytes: usize);
-    [unsafe] cuLaunchKernelEx(config: &LaunchConfig, function: Function, parameters: *const *const c_void, extra: *const *const c_void);
+    [] cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: &mut i32, function: Function, threads: i32, shared_bytes: usize
+    );
+    [unsafe] cuLaunchKernelEx(
+        config: &LaunchConfig, function: Function, parameters: *const *const c_void,
+        extra: *const *const c_void
+    );
 
     [unsafe] cuGraphGetNodes(graph: Graph, nodes: *mut Node, count: &mut usize);
     [] cuGraphNodeGetType(node: Node, kind: &mut u32);
@@ -103,8 +119,12 @@ declare! {
     [unsafe] cuGraphMemcpyNodeGetParams(node: Node, copy: *mut CUDA_MEMCPY3D);
     [unsafe] cuGraphMemsetNodeGetParams(node: Node, fill: *mut CUDA_MEMSET_NODE_PARAMS);
     [] cuGraphChildGraphNodeGetGraph(node: Node, graph: &mut Graph);
-    [] cuGraphKernelNodeGetAttribute(node: Node, attribute: CUlaunchAttributeID, value: &mut [u64; 8]);
+    [] cuGraphKernelNodeGetAttribute(
+        node: Node, attribute: CUlaunchAttributeID, value: &mut [u64; 8]
+    );
     [] cuGraphKernelNodeGetParams_v2(node: Node, parameters: &mut KernelNode);
     [unsafe] cuGraphKernelNodeSetParams_v2(node: Node, parameters: &KernelNode);
-    [unsafe] cuGraphExecKernelNodeSetParams_v2(executable: Executable, node: Node, parameters: &KernelNode);
+    [unsafe] cuGraphExecKernelNodeSetParams_v2(
+        executable: Executable, node: Node, parameters: &KernelNode
+    );
 }

@@ -69,7 +69,12 @@ impl Arguments {
     /// Copies the arguments for `slots`, which must be the launched kernel's. Gives nothing if the
     /// call is malformed, which is for the driver to report.
     pub fn pack(&self, slots: &[Slot]) -> Option<Packed> {
-        let mut packed = Packed::default();
+        // With room for a twin's own parameters, so that a launch allocates once for each.
+        let (bytes_used, count) = (slots.iter().map(|it| it.bytes).sum::<usize>(), slots.len());
+        let mut packed = Packed {
+            bytes: Vec::with_capacity(bytes_used + 256),
+            offsets: Vec::with_capacity(count + 32),
+        };
         for (index, slot) in slots.iter().enumerate() {
             packed.push(match (self.pointers.is_null(), self.extra.is_null()) {
                 // SAFETY: there is a pointer for each parameter, to a value of its size.
@@ -83,7 +88,8 @@ impl Arguments {
 
     fn buffer(&self) -> Option<&[u8]> {
         let (mut buffer, mut size, mut entry) = (ptr::null(), 0, self.extra);
-        // SAFETY: the list has a value after each key but the last, and each value is as its key says.
+        // SAFETY: the list has a value after each key but the last, and each value is as its key
+        // says.
         unsafe {
             while *entry != END {
                 match (*entry, *entry.add(1)) {

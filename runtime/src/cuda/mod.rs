@@ -39,6 +39,14 @@ impl Status {
         Self(result as u32)
     }
 
+    /// Does `more` if the call has succeeded.
+    pub fn and_so(self, more: impl FnOnce()) -> Self {
+        if self == Self::SUCCESS {
+            more();
+        }
+        self
+    }
+
     pub fn result(self) -> Result<()> {
         if self == Self::SUCCESS { Ok(()) } else { Err(self) }
     }

@@ -1,7 +1,7 @@
 //! Arguments that the program has read from its kernel nodes.
 //!
-//! The driver's pointers last until a node is changed. The program does not know that pinning changes
-//! its nodes, so it is lent a copy instead.
+//! The driver's pointers last until a node is changed. The program does not know that pinning
+//! changes its nodes, so it is lent a copy instead.
 
 use std::sync::LazyLock;
 

@@ -14,25 +14,30 @@ hooks! {
     // Programs size cooperative and persistent grids by this.
     cuDeviceGetAttribute: fn(value: *mut i32, attribute: u32, device: Device) => |real, _| {
         let status = real(value, attribute, device);
-        let is_count = status == Status::SUCCESS && attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
-        if let (true, Some(settings)) = (is_count, &*SETTINGS) {
+        let is_count = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
+        if let (Status::SUCCESS, true, Some(settings)) = (status, is_count, &*SETTINGS) {
             // SAFETY: the driver has just written it.
             unsafe { *value = (*value).min(settings.size.sms(*value as u32) as i32) };
         }
         status
     };
     // The program's own green contexts are thus parts of the fence.
-    cuDeviceGetDevResource: fn(device: Device, resource: *mut CUdevResource, kind: u32) => |real, _| {
+    cuDeviceGetDevResource: fn(
+        device: Device, resource: *mut CUdevResource, kind: u32
+    ) => |real, _| {
         narrow(real(device, resource, kind), resource, kind, || Partition::of_device(device).ok())
     };
-    cuCtxGetDevResource: fn(context: Context, resource: *mut CUdevResource, kind: u32) => |real, _| {
+    cuCtxGetDevResource: fn(
+        context: Context, resource: *mut CUdevResource, kind: u32
+    ) => |real, _| {
         narrow(real(context, resource, kind), resource, kind, || Partition::of_context(context))
     };
     cuOccupancyMaxPotentialBlockSize: fn(
         grid: *mut i32, block: Opaque, function: Function, sizer: Opaque, bytes: usize, limit: i32
     ) => |real, _| scale_grid(real(grid, block, function, sizer, bytes, limit), grid);
     cuOccupancyMaxPotentialBlockSizeWithFlags: fn(
-        grid: *mut i32, block: Opaque, function: Function, sizer: Opaque, bytes: usize, limit: i32, flags: u32
+        grid: *mut i32, block: Opaque, function: Function, sizer: Opaque, bytes: usize, limit: i32,
+        flags: u32
     ) => |real, _| scale_grid(real(grid, block, function, sizer, bytes, limit, flags), grid);
     cuOccupancyMaxActiveClusters | cuOccupancyMaxPotentialClusterSize: fn(
         answer: Opaque, function: Function, config: Option<&LaunchConfig>

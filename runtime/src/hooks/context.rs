@@ -25,7 +25,7 @@ static CREATED: Mutex<Vec<(Context, Device)>> = Mutex::new(Vec::new());
 
 hooks! {
     cuDevicePrimaryCtxRetain: fn(context: Opaque, device: Device) => |real, _| {
-        real(context, device).result().map(|()| *HOLDS.lock().entry(device).or_default() += 1).into()
+        real(context, device).and_so(|| *HOLDS.lock().entry(device).or_default() += 1)
     };
     cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2: fn(device: Device) => |real, _| {
         let_go(device);
@@ -36,12 +36,20 @@ hooks! {
         real(device)
     };
 
-    cuCtxCreate_v2: fn(made: Option<&mut Context>, flags: u32, device: Device) => |_real, _| create(made, flags, device);
-    cuCtxCreate_v3: fn(made: Option<&mut Context>, affinity: Opaque, count: i32, flags: u32, device: Device) => |real, _| {
-        if count == 0 { create(made, flags, device) } else { real(made, affinity, count, flags, device) }
+    cuCtxCreate_v2: fn(made: Option<&mut Context>, flags: u32, device: Device) => |_real, _| {
+        create(made, flags, device)
+    };
+    cuCtxCreate_v3: fn(
+        made: Option<&mut Context>, affinity: Opaque, count: i32, flags: u32, device: Device
+    ) => |real, _| {
+        match count {
+            0 => create(made, flags, device),
+            _ => real(made, affinity, count, flags, device),
+        }
     };
     cuCtxCreate_v4: fn(
-        made: Option<&mut Context>, parameters: Option<&ContextParameters>, flags: u32, device: Device
+        made: Option<&mut Context>, parameters: Option<&ContextParameters>, flags: u32,
+        device: Device
     ) => |real, _| {
         let is_plain = parameters.is_none_or(|it| it.affinity_count == 0 && it.graphics.is_null());
         if is_plain { create(made, flags, device) } else { real(made, parameters, flags, device) }

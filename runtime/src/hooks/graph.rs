@@ -50,55 +50,81 @@ hooks! {
         instantiate(made, graph, flags, &|| real(made, graph, parameters))
     };
 
-    cuGraphExecUpdate: fn(executable: Executable, graph: Graph, failed: Opaque, result: Opaque) => |real, _| {
+    cuGraphExecUpdate: fn(
+        executable: Executable, graph: Graph, failed: Opaque, result: Opaque
+    ) => |real, _| {
         graph::update(executable, None, graph, &|| real(executable, graph, failed, result))
     };
     cuGraphExecUpdate_v2: fn(executable: Executable, graph: Graph, result: Opaque) => |real, _| {
         graph::update(executable, None, graph, &|| real(executable, graph, result))
     };
-    cuGraphExecChildGraphNodeSetParams: fn(executable: Executable, node: Node, graph: Graph) => |real, _| {
+    cuGraphExecChildGraphNodeSetParams: fn(
+        executable: Executable, node: Node, graph: Graph
+    ) => |real, _| {
         graph::update(executable, Some(node), graph, &|| real(executable, node, graph))
     };
-    cuGraphExecKernelNodeSetParams: fn(executable: Executable, node: Node, new: Option<&KernelNodeV1>) => |real, _| {
+    cuGraphExecKernelNodeSetParams: fn(
+        executable: Executable, node: Node, new: Option<&KernelNodeV1>
+    ) => |real, _| {
         let call = || real(executable, node, new);
         let widened = new.map(|&launch| KernelNode { launch, ..KernelNode::default() });
         widened.map_or_else(call, |new| graph::set_kernel(executable, node, new, &call))
     };
-    cuGraphExecKernelNodeSetParams_v2: fn(executable: Executable, node: Node, new: Option<&KernelNode>) => |real, _| {
+    cuGraphExecKernelNodeSetParams_v2: fn(
+        executable: Executable, node: Node, new: Option<&KernelNode>
+    ) => |real, _| {
         let call = || real(executable, node, new);
         new.map_or_else(call, |&new| graph::set_kernel(executable, node, new, &call))
     };
-    cuGraphExecNodeSetParams: fn(executable: Executable, node: Node, new: *mut NodeParameters) => |real, _| {
+    cuGraphExecNodeSetParams: fn(
+        executable: Executable, node: Node, new: *mut NodeParameters
+    ) => |real, _| {
         let call = || real(executable, node, new);
         // SAFETY: the kind says which member of the union is in use.
         unsafe {
             match new.as_ref().map(|new| (NodeKind::from(new.kind), &new.of)) {
-                Some((NodeKind::Kernel, of)) => graph::set_kernel(executable, node, of.kernel, &call),
-                Some((NodeKind::ChildGraph, of)) => graph::update(executable, Some(node), of.child, &call),
+                Some((NodeKind::Kernel, of)) => {
+                    graph::set_kernel(executable, node, of.kernel, &call)
+                }
+                Some((NodeKind::ChildGraph, of)) => {
+                    graph::update(executable, Some(node), of.child, &call)
+                }
                 _ => call(),
             }
         }
     };
-    cuGraphKernelNodeGetParams | cuGraphKernelNodeGetParams_v2: fn(node: Node, answer: *mut KernelNodeV1) => |real, _| {
-        // SAFETY: the driver has just written it, and every version starts with the first.
-        real(node, answer).result().map(|()| graph::lend_arguments(node, unsafe { &mut (*answer).arguments })).into()
+    cuGraphKernelNodeGetParams | cuGraphKernelNodeGetParams_v2: fn(
+        node: Node, answer: *mut KernelNodeV1
+    ) => |real, _| {
+        real(node, answer).and_so(|| {
+            // SAFETY: the driver has just written it, and every version starts with the first.
+            graph::lend_arguments(node, unsafe { &mut (*answer).arguments });
+        })
     };
     cuGraphNodeSetEnabled: fn(executable: Executable, node: Node, is_enabled: u32) => |real, _| {
-        real(executable, node, is_enabled).result().map(|()| graph::set_enabled(executable, node, is_enabled != 0)).into()
+        real(executable, node, is_enabled)
+            .and_so(|| graph::set_enabled(executable, node, is_enabled != 0))
     };
 
     // A conditional node, its handle and all in its bodies share one context, fixed from the start.
-    cuGraphConditionalHandleCreate: fn(made: Opaque, graph: Graph, context: Context, value: u32, flags: u32) => |real, _| {
+    cuGraphConditionalHandleCreate: fn(
+        made: Opaque, graph: Graph, context: Context, value: u32, flags: u32
+    ) => |real, _| {
         real(made, graph, Partition::fenced(context), value, flags)
     };
-    cuGraphAddNode: fn(made: *mut Node, graph: Graph, after: Opaque, count: usize, new: *mut NodeParameters) => |real, _| {
+    cuGraphAddNode: fn(
+        made: *mut Node, graph: Graph, after: Opaque, count: usize, new: *mut NodeParameters
+    ) => |real, _| {
         add_node(made, new, || real(made, graph, after, count, new))
     };
     cuGraphAddNode_v2: fn(
-        made: *mut Node, graph: Graph, after: Opaque, edges: Opaque, count: usize, new: *mut NodeParameters
+        made: *mut Node, graph: Graph, after: Opaque, edges: Opaque, count: usize,
+        new: *mut NodeParameters
     ) => |real, _| add_node(made, new, || real(made, graph, after, edges, count, new));
 
-    cuGraphLaunch | cuGraphLaunch_ptsz: fn(executable: Executable, stream: Stream) => |real, per_thread| {
+    cuGraphLaunch | cuGraphLaunch_ptsz: fn(
+        executable: Executable, stream: Stream
+    ) => |real, per_thread| {
         graph::launch(executable, stream.in_call(per_thread), &|| real(executable, stream))
     };
     cuGraphExecDestroy: fn(executable: Executable) => |real, _| {

@@ -29,7 +29,9 @@ hooks! {
         // SAFETY: they are this call's.
         let arguments = unsafe { Arguments::new(parameters, extra) };
         let details = Ok(Details { geometry, attributes: &[], arguments });
-        let original = &|stream| real(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters, extra);
+        let original = &|stream| {
+            real(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters, extra)
+        };
         Launch { function, stream: stream.in_call(per_thread), details, original }.run()
     };
 
@@ -38,9 +40,12 @@ hooks! {
     ) => |real, per_thread| {
         let Some(config) = config else { return real(None, function, parameters, extra) };
         // SAFETY: they are this call's.
-        let (attributes, arguments) = unsafe { (attributes(config), Arguments::new(parameters, extra)) };
+        let (attributes, arguments) =
+            unsafe { (attributes(config), Arguments::new(parameters, extra)) };
         let details = Ok(Details { geometry: config.geometry, attributes, arguments });
-        let original = &|stream| real(Some(&LaunchConfig { stream, ..*config }), function, parameters, extra);
+        let original = &|stream| {
+            real(Some(&LaunchConfig { stream, ..*config }), function, parameters, extra)
+        };
         Launch { function, stream: config.stream.in_call(per_thread), details, original }.run()
     };
 
@@ -48,15 +53,21 @@ hooks! {
         function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32,
         stream: Stream, parameters: Pointers
     ) => |real, per_thread| {
-        let original = &|stream| real(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters);
+        let original = &|stream| {
+            real(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters)
+        };
         let details = Err(Reason::CooperativeLaunch);
         Launch { function, stream: stream.in_call(per_thread), details, original }.run()
     };
 
-    cuLaunchGridAsync: fn(function: Function, width: i32, height: i32, stream: Stream) => |real, _| {
+    cuLaunchGridAsync: fn(
+        function: Function, width: i32, height: i32, stream: Stream
+    ) => |real, _| {
         // Unlike the newer calls, it takes a green context's stream only with that context current.
         let original = &|hopped: Stream| match hopped.context() {
-            Ok(context) if hopped != stream => context.enter(|| real(function, width, height, hopped).result()).into(),
+            Ok(context) if hopped != stream => {
+                context.enter(|| real(function, width, height, hopped).result()).into()
+            }
             _ => real(function, width, height, stream),
         };
         Launch { function, stream, details: Err(Reason::LaunchCall), original }.run()
@@ -71,13 +82,16 @@ hooks! {
     };
 
     // It takes its streams together, so there is no place for a hop.
-    cuLaunchCooperativeKernelMultiDevice: fn(launches: *const DeviceLaunch, count: u32, flags: u32) => |real, _| {
+    cuLaunchCooperativeKernelMultiDevice: fn(
+        launches: *const DeviceLaunch, count: u32, flags: u32
+    ) => |real, _| {
         let status = real(launches, count, flags);
         if status == Status::SUCCESS {
             // SAFETY: the driver has accepted the array.
             for launch in unsafe { std::slice::from_raw_parts(launches, count as usize) } {
                 let event = Event::Launch(Route::Unfenced, Reason::LaunchCall);
-                kernel::counter_outside(launch.stream.context().unwrap_or_default(), launch.function, event).add(1);
+                let context = launch.stream.context().unwrap_or_default();
+                kernel::counter_outside(context, launch.function, event).add(1);
             }
         }
         status

@@ -9,13 +9,17 @@ use crate::cuda::real_dlsym;
 use crate::warn;
 
 hooks! {
-    cuGetProcAddress: fn(name: *const c_char, function: *mut *mut c_void, version: i32, flags: u64) => |real, _| {
+    cuGetProcAddress: fn(
+        name: *const c_char, function: *mut *mut c_void, version: i32, flags: u64
+    ) => |real, _| {
         // SAFETY: the pointers are those that the driver has just accepted.
-        real(name, function, version, flags).result().map(|()| unsafe { replace(name, function) }).into()
+        real(name, function, version, flags).and_so(|| unsafe { replace(name, function) })
     };
-    cuGetProcAddress_v2: fn(name: *const c_char, function: *mut *mut c_void, version: i32, flags: u64, found: *mut u32) => |real, _| {
+    cuGetProcAddress_v2: fn(
+        name: *const c_char, function: *mut *mut c_void, version: i32, flags: u64, found: *mut u32
+    ) => |real, _| {
         // SAFETY: as above.
-        real(name, function, version, flags, found).result().map(|()| unsafe { replace(name, function) }).into()
+        real(name, function, version, flags, found).and_so(|| unsafe { replace(name, function) })
     };
 }
 

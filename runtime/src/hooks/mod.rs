@@ -26,14 +26,18 @@ struct Hook {
 /// Exports each named function and lists it in `HOOKS`. Its body gets the real function, and
 /// whether the name is a `_ptsz` form. Outside `smcc run` the real function is all that runs.
 macro_rules! hooks {
-    ($($($name:ident)|+: fn $parameters:tt => |$real:ident, $per_thread:pat_param| $body:expr;)*) => {
+    ($(
+        $($name:ident)|+: fn $parameters:tt => |$real:ident, $per_thread:pat_param| $body:expr;
+    )*) => {
         $($($crate::hooks::hooks!(@one $name $parameters $real, $per_thread, $body);)+)*
 
         pub(super) const HOOKS: &[fn() -> $crate::hooks::Hook] = &[$($(
             || $crate::hooks::Hook { real: &$name::REAL, ours: $name as *mut std::ffi::c_void },
         )+)*];
     };
-    (@one $name:ident ($($argument:ident: $type:ty),*) $real:ident, $per_thread:pat, $body:expr) => {
+    (@one
+        $name:ident ($($argument:ident: $type:ty),*) $real:ident, $per_thread:pat, $body:expr
+    ) => {
         mod $name {
             use $crate::cuda::Symbol;
             pub static REAL: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
