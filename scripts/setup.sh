@@ -64,6 +64,13 @@ need_llvm() {
   export CLANG
 }
 
+need_build_systems() {
+  has make || apt_install make
+  pip_install builds 'cmake==4.*' 'meson==1.*' 'ninja==1.*'
+  PATH=$toolkit/builds/bin:$PATH
+  export PYTHONPATH=$toolkit/builds${PYTHONPATH:+:$PYTHONPATH}
+}
+
 need_linters() {
   cargo fmt --version &>/dev/null || rustup component add rustfmt
   cargo clippy --version &>/dev/null || rustup component add clippy

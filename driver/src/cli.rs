@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::{rewrite, run};
+use crate::{rewrite, run, toolkit};
 
 const AS_NVCC: &str = "\
 Any other command line goes to nvcc, and each kernel gets a twin:
@@ -30,6 +30,8 @@ enum Command {
     Rewrite(rewrite::Arguments),
     /// Run a program on a partition of SMs
     Run(run::Arguments),
+    /// Make a folder to use as CUDA_HOME, whose nvcc and ptxas are smcc
+    Toolkit(toolkit::Arguments),
 }
 
 pub fn names_subcommand(argument: &OsStr) -> bool {
@@ -40,5 +42,6 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     match Cli::parse_from(arguments).command {
         Command::Rewrite(arguments) => rewrite::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Toolkit(arguments) => toolkit::run(&arguments).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -7,6 +7,7 @@ mod process;
 mod rewrite;
 mod run;
 mod text;
+mod toolkit;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;

@@ -7,11 +7,19 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 
-/// The first `name` that is not smcc itself: on `PATH`, else under `CUDA_HOME`.
+/// In the `bin` of a toolkit that smcc has made, a link to the real toolkit's.
+pub const REAL_TOOLS: &str = ".real";
+
+/// The first `name` that is not smcc itself: in the toolkit through which smcc was started, else on
+/// `PATH`, else under `CUDA_HOME`.
 pub fn real_tool(name: &str) -> Result<PathBuf> {
+    let behind = |bin: &Path| bin.join(REAL_TOOLS).read_link().ok();
+    let started_as = PathBuf::from(env::args_os().next().unwrap_or_default());
+    let own = started_as.parent().filter(|it| !it.as_os_str().is_empty()).and_then(behind);
     let path = env::var_os("PATH").unwrap_or_default();
     let home = env::var_os("CUDA_HOME").map(|home| Path::new(&home).join("bin"));
-    let mut candidates = env::split_paths(&path).chain(home).map(|folder| folder.join(name));
+    let folders = env::split_paths(&path).chain(home).map(|it| behind(&it).unwrap_or(it));
+    let mut candidates = own.into_iter().chain(folders).map(|folder| folder.join(name));
     candidates.find(|tool| tool.is_file() && !is_smcc(tool)).with_context(|| {
         format!("found no {name}: put a CUDA toolkit's bin folder on PATH, or set CUDA_HOME")
     })
