@@ -30,11 +30,14 @@ struct Row {
     times: [Vec<f64>; 5],
 }
 
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
 impl Row {
     fn time(&self, way: Way) -> Option<f64> {
-        let mut times = self.times[way as usize].clone();
-        times.sort_by(f64::total_cmp);
-        times.get(times.len() / 2).copied()
+        median(self.times[way as usize].clone())
     }
 
     fn ratio(&self, way: Way) -> Option<f64> {
@@ -79,7 +82,7 @@ impl Table {
     }
 
     /// Each figure with its name and the most that it should be.
-    fn summary(&self) -> [(&'static str, Option<f64>, Option<f64>); 7] {
+    fn summary(&self) -> [(&'static str, Option<f64>, Option<f64>); 8] {
         let long = || self.rows.iter().filter(|it| it.is_long());
         let mean = |way| {
             let logs: Vec<_> = long().filter_map(|it| it.ratio(way)).map(f64::ln).collect();
@@ -100,7 +103,8 @@ impl Table {
                 worst(Way::Twin, true),
                 Some(1.08),
             ),
-            ("default route, shorter: most µs added", added.reduce(f64::max), Some(1.5)),
+            ("default route, shorter: most µs added", added.clone().reduce(f64::max), Some(1.5)),
+            ("default route, shorter: median µs added", median(added.collect()), None),
             ("FGPU scheme, over 50 µs: geometric mean", mean(Way::Fgpu), None),
             ("FGPU scheme, over 50 µs: worst", worst(Way::Fgpu, false), None),
         ]

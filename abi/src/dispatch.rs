@@ -15,7 +15,7 @@ pub const SM_SLOTS: usize = 256;
 /// that uses dynamic shared memory it lies after the kernel's own, whose alignment may matter.
 const MAILBOX_BYTES: u32 = 36;
 /// A chunk should outlast the claim that fetches it many times over.
-const CHUNK_CYCLES: u32 = 36_000;
+const CHUNK_CYCLES: u32 = 24_000;
 /// Bounds the imbalance when heavy blocks follow a run of light ones.
 const MAX_STEPS: u32 = 16;
 /// Looks at a queue that does not move, about a microsecond apart, before a waiting worker strays.

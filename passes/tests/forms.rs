@@ -137,6 +137,15 @@ fn blocks_do_not_overlap_where_that_could_change_a_result() {
 }
 
 #[test]
+fn an_interleaved_load_stays_after_its_blocks_store() {
+    let source = ".version 8.0 .target sm_90 .address_size 64 .entry k(.param .u64 in) {
+        .reg .b64 at; .reg .b32 a; ld.param.u64 at, [in];
+        st.global.u32 [at], 1; bra join; join: ld.global.nc.u32 a, [at]; st.global.u32 [at+4], a; }";
+    let twin = partition::run(source, Options::default()).unwrap().additions.concat();
+    assert!(twin.contains("loop4") && !twin.contains(".nc"), "{twin}");
+}
+
+#[test]
 fn optix_programs_are_left_alone() {
     let source = ".version 8.0 .target sm_90 .address_size 64 .entry __miss__sky() { ret; }";
     assert_eq!(partition::run(source, Options::default()).unwrap().additions.concat(), "");

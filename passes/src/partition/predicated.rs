@@ -104,6 +104,11 @@ impl Block<'_> {
             }
         };
         let mut edits = Edits::default();
+        // nvcc can put `.nc` on a load of what the thread has just stored, where only a branch keeps
+        // ptxas from swapping the two.
+        if instruction.opcode.has("nc") {
+            edits.replace(instruction.opcode_span, instruction.opcode.text.replace(".nc", ""));
+        }
         for term in body.terms(body.operands(instruction)) {
             let name = match (term.meaning, copy::stand_in(body.text(term.span))) {
                 (Meaning::Register(register), _) => self.register(register),
