@@ -17,15 +17,18 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let mut cicc = Command::new(process::real_tool("cicc")?);
     cicc.args(arguments).stdout(if is_piped { Stdio::piped() } else { Stdio::inherit() });
     let ended = cicc.spawn()?.wait_with_output()?;
-    let written = match output {
-        Some(_) if is_piped => ended.stdout,
-        Some(output) if ended.status.success() && output.is_file() => std::fs::read(output)?,
+    let (output, written) = match output {
+        Some(output) if is_piped => (output, ended.stdout),
+        Some(output) if ended.status.success() && output.is_file() => {
+            (output, std::fs::read(output)?)
+        }
         _ => return Ok(process::exit_like(ended.status)),
     };
-    let mut additions = Vec::new();
-    or_leave_alone(twins(&written, arguments).map(|it| additions = it));
-    let pieces = std::iter::once(&*written).chain(additions.iter().map(String::as_bytes));
-    output.map_or(Ok(()), |output| text::write_file(output, pieces))?;
+    let additions = or_leave_alone(twins(&written, arguments)).unwrap_or_default();
+    if is_piped || !additions.is_empty() {
+        let pieces = std::iter::once(&*written).chain(additions.iter().map(String::as_bytes));
+        text::write_file(output, pieces)?;
+    }
     Ok(process::exit_like(ended.status))
 }
 

@@ -51,10 +51,11 @@ fn wants_remarks() -> bool {
 }
 
 /// A hook never fails a build: what it cannot rewrite stays as the real tool made it.
-fn or_leave_alone(result: Result<()>) {
-    if let (Err(error), true) = (result, wants_remarks()) {
+fn or_leave_alone<T>(result: Result<T>) -> Option<T> {
+    if let (Err(error), true) = (&result, wants_remarks()) {
         eprintln!("smcc: remark: no twins in this module: {error:#}");
     }
+    result.ok()
 }
 
 /// The position of the argument that follows one of `flags`.

@@ -83,7 +83,7 @@ impl Ptxas<'_> {
             Ok(())
         };
         attempt(None, remarked).or_else(|error| {
-            or_leave_alone(Err(error));
+            or_leave_alone::<()>(Err(error));
             attempt(Some(Decline::Assembler), false)
         })
     }

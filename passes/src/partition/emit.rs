@@ -65,7 +65,7 @@ pub(super) fn twin(
     let lookahead = may_look_ahead.then(|| Lookahead::find(body, &plan.graph)).flatten();
     let lookahead = lookahead.filter(|it| registers::have_room(original_registers, it.words));
     let one_block = |ending, text: &mut String| {
-        let edits = lookahead.as_ref().map(|it| it.advance(body, &plan.graph, text));
+        let edits = lookahead.as_ref().map(|it| it.advance(text));
         *text += "\t{";
         copy::statements(survey, body, ending, edits.unwrap_or_default(), text);
         *text += "\t}\n";
@@ -74,7 +74,7 @@ pub(super) fn twin(
         ("step", Form::Single) => one_block(None, text),
         ("step", Form::Loop { width: 1 }) => one_block(Some("bra $smcc_done"), text),
         ("step", Form::Loop { width }) => interleave::step(body, &plan.graph, width, text),
-        ("first loads", _) => lookahead.iter().for_each(|it| it.start(body, &plan.graph, text)),
+        ("first loads", _) => lookahead.iter().for_each(|it| it.start(text)),
         ("mailbox", _) => plan.mailbox.locate(text),
         ("settle", _) => settle(plan, text),
         _ => unreachable!("the device code has no hole named {hole}"),

@@ -2,7 +2,7 @@
 
 use smcc_abi::companion::{Decline, Form, Twin};
 use smcc_abi::dispatch::Dispatch;
-use smcc_ptx::{Body, FlowGraph, Function, Module, Rows};
+use smcc_ptx::{Body, FlowGraph, Function, FunctionId, Module, Rows};
 
 use super::contraction::Pairs;
 use super::facts::{Facts, Survey};
@@ -29,6 +29,8 @@ pub(super) struct Plan<'m> {
     pub outcome: Outcome,
     /// Of the kernel and all that it calls.
     pub facts: Facts,
+    /// The device functions that it can reach.
+    pub reachable: Vec<FunctionId>,
     pub graph: FlowGraph,
     /// Whether part of one block may run before another block has ended.
     pub may_overlap: bool,
@@ -44,7 +46,8 @@ pub(super) fn choose<'m>(
     let callees = survey.of_callees(body);
     let facts = own | callees;
     check(survey.module, kernel, facts)?;
-    let mailbox = Mailbox::place(survey, body, facts)?;
+    let reachable = survey.calls.reachable_from(body);
+    let mailbox = Mailbox::place(survey, body, &reachable, facts)?;
 
     let graph = FlowGraph::new(body);
     let cyclic = graph.cyclic_nodes();
@@ -79,7 +82,7 @@ pub(super) fn choose<'m>(
     };
     let needs_whole_warps = rows == Ok(Rows::WholeWarps);
     let twin = Twin { form, parameters: kernel.parameters.len(), needs_whole_warps, polls };
-    Ok(Plan { twin, outcome, facts, graph, may_overlap, mailbox })
+    Ok(Plan { twin, outcome, facts, reachable, graph, may_overlap, mailbox })
 }
 
 fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(), Decline> {

@@ -26,7 +26,8 @@ const MAX_WORDS: u64 = 8;
 /// Past this, running every branch on the way to the loads costs more than the wait for them.
 const MAX_NODES: usize = 16;
 
-pub(super) struct Lookahead {
+pub(super) struct Lookahead<'l> {
+    source: Source<'l>,
     /// The nodes on the way to the loads, in order.
     nodes: Vec<usize>,
     /// For each instruction, whether it is one of the loads, or finds their addresses or
@@ -37,8 +38,8 @@ pub(super) struct Lookahead {
     pub words: u64,
 }
 
-impl Lookahead {
-    pub fn find(body: &Body<'_>, graph: &FlowGraph) -> Option<Self> {
+impl<'l> Lookahead<'l> {
+    pub fn find(body: &'l Body<'l>, graph: &'l FlowGraph) -> Option<Self> {
         let source = Source::new(body, graph);
         let (mut nodes, loads) = first_loads(&source);
         let words =
@@ -65,26 +66,28 @@ impl Lookahead {
             }
         }
         nodes.retain(|&node| is_on_way[node]);
-        (nodes.len() <= MAX_NODES).then_some(Self { nodes, is_needed, loads, words })
+        (nodes.len() <= MAX_NODES).then_some(Self { source, nodes, is_needed, loads, words })
     }
 
     /// Appends the loads of the first block of a run, and declares where loads are kept.
-    pub fn start(&self, body: &Body<'_>, graph: &FlowGraph, text: &mut String) {
-        for (name, register) in self.values(body) {
+    pub fn start(&self, text: &mut String) {
+        let body = self.source.body;
+        for (name, register) in self.values() {
             let element = bits(body, register);
             *text += &format!("\t.reg {element} \t%smcc_next_{name}, %smcc_this_{name};\n");
         }
-        self.load(body, graph, 0, text);
+        self.load(0, text);
     }
 
     /// Appends the loads of the block after `%smcc_block_x`. Returns the edits with which the body
     /// takes what was loaded for it.
-    pub fn advance(&self, body: &Body<'_>, graph: &FlowGraph, text: &mut String) -> Edits<'static> {
-        for (name, register) in self.values(body) {
+    pub fn advance(&self, text: &mut String) -> Edits<'static> {
+        let body = self.source.body;
+        for (name, register) in self.values() {
             let element = bits(body, register);
             *text += &format!("\tmov{element} \t%smcc_this_{name}, %smcc_next_{name};\n");
         }
-        self.load(body, graph, 1, text);
+        self.load(1, text);
         let mut edits = Edits::default();
         for &at in &self.loads {
             let load = &body.instructions[at];
@@ -100,14 +103,16 @@ impl Lookahead {
         edits
     }
 
-    fn values(&self, body: &Body<'_>) -> impl Iterator<Item = (String, Register)> {
+    fn values(&self) -> impl Iterator<Item = (String, Register)> {
+        let body = self.source.body;
         let of_load =
             |&at| body.writes(&body.instructions[at]).map(move |it| (value_name(at, it), it));
         self.loads.iter().flat_map(of_load)
     }
 
-    fn load(&self, body: &Body<'_>, graph: &FlowGraph, index: u32, text: &mut String) {
-        let block = Block { source: &Source::new(body, graph), index };
+    fn load(&self, index: u32, text: &mut String) {
+        let Source { body, graph, .. } = self.source;
+        let block = Block { source: &self.source, index };
         let needed =
             |node: usize| graph.nodes[node].instructions.clone().filter(|&at| self.is_needed[at]);
         *text += "\t{\n\tmov.u32 \t%smcc_first_x, %smcc_block_x;\n";

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 use smcc_abi::companion::Decline;
-use smcc_ptx::{Body, Meaning, Space};
+use smcc_ptx::{Body, FunctionId, Meaning, Space};
 
 use super::facts::{Facts, Survey};
 
@@ -22,8 +22,12 @@ pub(super) enum Mailbox<'m> {
 }
 
 impl<'m> Mailbox<'m> {
-    pub fn place(survey: &'m Survey<'m>, kernel: &Body<'_>, facts: Facts) -> Result<Self, Decline> {
-        let callees = survey.calls.reachable_from(kernel);
+    pub fn place(
+        survey: &'m Survey<'m>,
+        kernel: &Body<'_>,
+        callees: &[FunctionId],
+        facts: Facts,
+    ) -> Result<Self, Decline> {
         let bodies = callees.iter().map(|&id| &survey.calls.functions[id].1).chain([kernel]);
         let (mut sizes, mut named) = (Vec::new(), FxHashMap::default());
         for body in bodies {

@@ -140,11 +140,10 @@ fn rewrite(
         Ok(plan) => {
             let name = Companion::Twin(plan.twin).name(kernel.name);
             let registers = options.registers.and_then(|all| all.get(kernel.name)).copied();
-            let mut copies = survey.calls.reachable_from(body);
             // A limit on a kernel also binds what it calls, which the originals may share.
-            let registers = registers.filter(|_| copies.is_empty());
+            let registers = registers.filter(|_| plan.reachable.is_empty());
             let text = emit::twin(survey, kernel, body, &plan, &name, registers);
-            copies.retain(|&id| survey.needs_copy(id));
+            let copies = plan.reachable.into_iter().filter(|&id| survey.needs_copy(id)).collect();
             Made { text, remark: remark(kernel, name, plan.outcome), copies }
         }
         Err(reason) => {
