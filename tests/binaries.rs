@@ -113,7 +113,7 @@ Module 1: PTX for sm_90
     assert_eq!(table, expected);
     folder.command(SMCC, "rewrite -o out.ptx").arg(fixture("ptx/declines.ptx")).succeed();
     let table = folder.command(SMCC, "inspect out.ptx").succeed().stdout;
-    assert!(table.contains("no twin: its blocks run in clusters [cluster]"), "{table}");
+    assert!(table.contains("no twin: it reads the state of a cooperative launch"), "{table}");
 }
 
 #[test]

@@ -24,7 +24,8 @@ struct Outcome {
 impl Program {
     fn build(compiler: &str, source: &str, flags: &str) -> Self {
         let folder = Folder::new();
-        let flags = format!("-O2 -arch=native -Xcompiler -pthread -w {flags} -o program");
+        let target = if flags.contains("-arch") { "" } else { "-arch=native" };
+        let flags = format!("-O2 {target} -Xcompiler -pthread -w {flags} -o program");
         folder.command(compiler, &flags).arg(fixture(source)).succeed();
         Self { folder, command: vec!["./program".to_owned()] }
     }
@@ -85,7 +86,7 @@ impl Outcome {
 }
 
 /// Runs a file of cases every way. Under `--route twin`, only `fenced_for` may keep a twin from
-/// use.
+/// use, or else the room for clusters in a fence that has spare SMs.
 fn passes_every_way(source: &str, flags: &str, cases: usize, fenced_for: &[&str]) {
     let program = Program::build(SMCC, source, flags);
     let _shared = GPU.read();
@@ -102,7 +103,10 @@ fn passes_every_way(source: &str, flags: &str, cases: usize, fenced_for: &[&str]
         assert_eq!(outcome.stdout, expected, "{options}");
         if options.ends_with("twin") {
             assert!(outcome.count("twin") > 0);
-            assert_eq!(outcome.reasons("fence"), fenced_for, "{options}: {}", outcome.report);
+            let has_spares = outcome.partition("fence_sms") > outcome.partition("sms");
+            let mut reasons = outcome.reasons("fence");
+            reasons.retain(|&it| !(has_spares && it == "cluster_room"));
+            assert_eq!(reasons, fenced_for, "{options}: {}", outcome.report);
         }
     }
 }
@@ -118,15 +122,17 @@ macro_rules! cases {
 }
 
 cases! {
+    clusters: "cases/clusters.cu", "", 10, ["cluster_launch"];
     exits: "cases/exits.cu", "", 9, [];
     exits_in_debug_code: "cases/exits.cu", "-G", 9, [];
-    hopper: "cases/hopper.cu", "", 5, ["cluster", "cooperative_grid", "dependent_launch"];
+    hopper: "cases/hopper.cu", "", 7, ["cooperative_grid", "dependent_launch"];
     indices: "cases/indices.cu", "", 18, ["indirect_call", "no_room", "recursion", "shared_space"];
     indices_linked_on_the_device: "cases/indices.cu", "-rdc=true", 18,
         ["indirect_call", "no_room", "recursion", "shared_space"];
     launches: "cases/launches.cu", "", 8, [];
     order: "cases/order.cu", "", 5, [];
     twins: "cases/twins.cu", "", 10, ["block_shape"];
+    warpgroups: "cases/warpgroups.cu", "-arch=sm_90a", 2, [];
     overlap: "runtime/overlap.cu", "-lcuda", 5, [];
 }
 
@@ -141,6 +147,39 @@ fn twins_see_exactly_the_sms_asked_for() {
         assert_eq!((outcome.count("twin"), outcome.count("fence")), (39, 2));
     }
     program.partitioned("--sms 33 --device 0").assert_census(33, 15);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn clusters_keep_to_the_sms_asked_for() {
+    let mut program = Program::build(SMCC, "cases/clusters.cu", "");
+    let _alone = GPU.write();
+    // One spare SM leaves room for clusters of any portable size, unless all must be resident.
+    let outcome = program.partitioned("--sms 63");
+    let crowded = outcome.launches().filter(|(_, row)| row["reason"] == "cluster_room");
+    let mut crowded = Vec::from_iter(crowded.map(|it| it.0));
+    crowded.retain(|it| !it.contains("pass_in_rows<(Size)1>"));
+    assert!(matches!(crowded[..], [it] if it.contains("meet_mirror")), "{}", outcome.report);
+    assert_eq!(outcome.reasons("fence"), ["cluster_launch", "cluster_room"], "{}", outcome.report);
+
+    program.command.push("census".to_owned());
+    for sms in [33, 63, 64, 131] {
+        let outcome = program.partitioned(&format!("--sms {sms} --route twin"));
+        let context = format!("{sms} SMs:\n{}{}", outcome.stdout, outcome.report);
+        assert_eq!((outcome.count("twin"), outcome.stdout.lines().count()), (6, 3), "{context}");
+        let spares = outcome.partition("fence_sms") - sms;
+        for line in outcome.stdout.lines() {
+            let numbers = Vec::from_iter(line.split(' ').map(|it| it.parse::<u64>().unwrap()));
+            // A spare SM may keep its partner waiting. Larger clusters cannot reach every SM.
+            let least = match numbers[0] {
+                1 => sms,
+                2 => sms - spares,
+                size => size,
+            };
+            assert!(numbers[1..].iter().all(|it| (least..=sms).contains(it)), "{context}");
+        }
+        println!("{sms} SMs:\n{}", outcome.stdout);
+    }
 }
 
 #[test]
@@ -206,7 +245,7 @@ fn compute_sanitizer_finds_nothing_new_in_twins() {
         }
     };
     std::thread::scope(|scope| {
-        for name in ["exits", "hopper", "indices", "launches", "order", "twins"] {
+        for name in ["clusters", "exits", "hopper", "indices", "launches", "order", "twins"] {
             scope.spawn(move || check(name));
         }
     });

@@ -42,7 +42,7 @@ fn many_files_and_chosen_kernels_are_reported() {
         )
         .succeed();
     let report: serde_json::Value = serde_json::from_str(&folder.read("r.json")).unwrap();
-    let twin = |parameters, width| json!({"parameters": parameters, "width": width, "needs_whole_warps": false, "polls": false});
+    let twin = |parameters, width| json!({"parameters": parameters, "width": width, "needs_whole_warps": false, "polls": false, "clusters": false});
     let expected = json!([
         {"input": "add.ptx", "probed": [], "kernels": [
             {"kernel": "add", "companion": "add__smcc2_loop4_p3", "outcome": "loop", "width": 4,
@@ -52,7 +52,7 @@ fn many_files_and_chosen_kernels_are_reported() {
              "reason": "exit_before_barrier", "twin": twin(1, 0)}]},
     ]);
     assert_eq!((&report["format"], &report["files"]), (&json!(1), &expected));
-    assert_eq!(folder.read("out/protocol.ptx").matches(".entry").count(), 7);
+    assert_eq!(folder.read("out/protocol.ptx").matches(".entry").count(), 9);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use smcc_board::Board;
 
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
 
-const CASES: [&str; 6] = ["exits", "hopper", "indices", "launches", "order", "twins"];
+const CASES: [&str; 7] = ["clusters", "exits", "hopper", "indices", "launches", "order", "twins"];
 
 /// `tenant`, its twinless build `stock`, and the cases.
 static PROGRAMS: LazyLock<Folder> = LazyLock::new(|| {

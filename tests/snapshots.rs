@@ -51,7 +51,7 @@ fn cuda_fixtures() {
     let library_name = Regex::new(r"void (?:cub|thrust)::\S*?(\w+)<.*\): ").unwrap();
     for path in [files("cases", "cu"), files("runtime", "cu")].concat() {
         let folder = Folder::new();
-        folder.command("nvcc", "-w -O2 -arch=sm_90 -ptx -o in.ptx").arg(&path).succeed();
+        folder.command("nvcc", "-w -O2 -arch=sm_90a -ptx -o in.ptx").arg(&path).succeed();
         let (remarks, _) = rewrite(&folder, &folder.path("in.ptx"));
         assert_snapshot(&path, &library_name.replace_all(&remarks, "$1: "));
     }

@@ -33,7 +33,7 @@ fn the_samples_plan_is_the_runtimes() {
         let (per_sm, polls) = (rng.u32(1..33), polls && width <= 1);
         input += &format!("{width} {} {x} {y} {z} {shared} {sms} {per_sm}\n", u8::from(polls));
         let form = if width == 0 { Form::Single } else { Form::Loop { width } };
-        let twin = Twin { form, parameters: 0, needs_whole_warps: false, polls };
+        let twin = Twin { form, parameters: 0, needs_whole_warps: false, polls, clusters: false };
         let room = Room { partition_sms: sms, fence_sms: sms, last_sm: !0, workers_per_sm: per_sm };
         let ([x, y, z], plan) = Dispatch::plan(twin, grid, shared, room);
         expected += &format!("{VERSION} {x} {y} {z} {}", dispatch::shared_bytes(shared));

@@ -29,6 +29,8 @@ fn the_originals_are_nvccs_byte_for_byte() {
         ("cases/indices", "-rdc=true"),
         ("cases/hopper", "-lineinfo"),
         ("cases/exits", ""),
+        ("cases/clusters", ""),
+        ("cases/clusters", "-G"),
         ("probes/known", "-rdc=true"),
     ] {
         let (folder, source) = (Folder::new(), fixture(&format!("{source}.cu")));

@@ -13,7 +13,8 @@ use strum::{Display, EnumMessage, EnumString};
 
 /// Part of every name that smcc adds to a module.
 pub const MARK: &str = "__smcc";
-/// Changes with any change to these names, or to the parameters and queue in [`crate::dispatch`].
+/// Changes with the meaning of any of these names, or with the parameters and queue in
+/// [`crate::dispatch`]. A new trait needs no new version: to older releases it is unknown.
 pub const VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,9 @@ pub struct Twin {
     pub needs_whole_warps: bool,
     /// Whether a block may wait for another.
     pub polls: bool,
+    /// Whether a worker is a cluster, of the size that the original's would have. Such a twin does
+    /// not loop, and no other may be launched in clusters.
+    pub clusters: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +65,7 @@ pub enum Form {
 #[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Decline {
-    /// its blocks run in clusters
+    /// it uses clusters in a way that its twin could not follow
     Cluster,
     /// it reads the state of a cooperative launch
     CooperativeGrid,
@@ -145,7 +149,8 @@ impl Companion {
         let parameters = words.next()?.strip_prefix('p')?.parse().ok()?;
         let needs_whole_warps = words.next_if_eq(&"warps").is_some();
         let polls = words.next_if_eq(&"polls").is_some();
-        let twin = Twin { form, parameters, needs_whole_warps, polls };
+        let clusters = form == Form::Single && words.next_if_eq(&"clusters").is_some();
+        let twin = Twin { form, parameters, needs_whole_warps, polls, clusters };
         words.next().is_none().then_some(Self::Twin(twin))
     }
 }
@@ -153,11 +158,12 @@ impl Companion {
 impl fmt::Display for Companion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Twin(Twin { form, parameters, needs_whole_warps, polls }) => {
+            Self::Twin(Twin { form, parameters, needs_whole_warps, polls, clusters }) => {
                 let warps = if needs_whole_warps { "_warps" } else { "" };
                 let polls = if polls { "_polls" } else { "" };
+                let clusters = if clusters { "_clusters" } else { "" };
                 match form {
-                    Form::Single => write!(f, "single_p{parameters}{warps}{polls}"),
+                    Form::Single => write!(f, "single_p{parameters}{warps}{polls}{clusters}"),
                     Form::Loop { width } => write!(f, "loop{width}_p{parameters}{warps}{polls}"),
                 }
             }
@@ -176,12 +182,22 @@ mod tests {
 
     #[test]
     fn names_round_trip() {
-        let twin = |form, flag| Twin { form, parameters: 12, needs_whole_warps: flag, polls: flag };
+        let twin = |form, flag| Twin {
+            form,
+            parameters: 12,
+            needs_whole_warps: flag,
+            polls: flag,
+            clusters: false,
+        };
         for (companion, name) in [
             (Companion::Twin(twin(Form::Single, false)), "k__smcc2_single_p12"),
             (
                 Companion::Twin(twin(Form::Loop { width: 4 }, true)),
                 "k__smcc2_loop4_p12_warps_polls",
+            ),
+            (
+                Companion::Twin(Twin { clusters: true, ..twin(Form::Single, false) }),
+                "k__smcc2_single_p12_clusters",
             ),
             (Companion::Declined(Decline::IndirectCall), "k__smcc2_declined_indirect_call"),
             (

@@ -1,12 +1,13 @@
 //! How a twin is launched: its queue, its extra parameters, and the size of its crew.
 //!
 //! The queue counts steps. A step is one block, or for a twin that interleaves, a few neighbouring
-//! blocks in one row of the grid. `docs/exactly-once.md` argues that the protocol runs every block
-//! once.
+//! blocks in one row of the grid, or for one whose workers are clusters, a cluster.
+//! `docs/exactly-once.md` argues that the protocol runs every block once.
 //!
 //! A sealed launch has one crew, which runs it to its end. An open launch has crews that come and
 //! go, as [`crate::steering`] orders.
 
+use std::array;
 use std::mem::offset_of;
 
 use crate::companion::{Form, Twin};
@@ -25,6 +26,9 @@ const MAX_STEPS: u32 = 16;
 const PATIENCE: u32 = 1 << 20;
 /// Keeps step numbers, and the claims past the last, within 32 bits.
 pub const MAX_BLOCKS: u64 = 1 << 30;
+/// A twin's clusters lie in one row, and ptxas finds a block's place in its cluster by dividing its
+/// index in single precision. This keeps that exact.
+pub const MAX_CLUSTERED_BLOCKS: u64 = 1 << 21;
 
 /// The device memory that the workers of one crew share. They find it as zeros, and leave it so.
 #[repr(C)]
@@ -99,7 +103,7 @@ dispatch! {
     /// With `shift_x`, divides by `columns`.
     magic_x: u32,
     shift_x: u32,
-    /// With `shift_y`, divides by `grid_y`.
+    /// With `shift_y`, divides by the rows of steps: `grid_y`, over the height of any clusters.
     magic_y: u32,
     shift_y: u32,
     steps: u32,
@@ -150,6 +154,18 @@ pub struct Room {
     pub workers_per_sm: u32,
 }
 
+impl Room {
+    /// Of the workers that cannot loop and that the fence holds at once, how many are sure to run.
+    /// Each of the others waits, for it has a block in one of the places on the spare SMs.
+    pub fn beside_waiting(&self, in_fence: u32) -> u32 {
+        in_fence.saturating_sub(self.spare_places())
+    }
+
+    fn spare_places(&self) -> u32 {
+        (self.fence_sms - self.partition_sms) * self.workers_per_sm
+    }
+}
+
 /// The dynamic shared memory of a twin whose original is launched with `bytes`.
 pub fn shared_bytes(bytes: u32) -> u32 {
     mailbox_offset(bytes) + MAILBOX_BYTES
@@ -196,15 +212,29 @@ impl Dispatch {
         (workers, dispatch)
     }
 
+    /// The same, for a launch in clusters of a size that divides the grid. No more workers can
+    /// touch the spare SMs than blocks fit on them, so the plan is that for a grid of clusters.
+    pub fn plan_clusters(
+        twin: Twin,
+        [grid, cluster]: [[u32; 3]; 2],
+        shared_bytes: u32,
+        room: Room,
+    ) -> ([u32; 3], Self) {
+        let clusters = array::from_fn(|axis| grid[axis] / cluster[axis]);
+        let (workers, plan) = Self::plan(twin, clusters, shared_bytes, room);
+        let [grid_x, grid_y, grid_z] = grid;
+        let blocks = array::from_fn(|axis| workers[axis] * cluster[axis]);
+        (blocks, Self { grid_x, grid_y, grid_z, ..plan })
+    }
+
     fn plan_single(&mut self, room: Room) -> [u32; 3] {
-        let spare_sms = room.fence_sms - room.partition_sms;
-        if spare_sms == 0 {
+        if room.spare_places() == 0 {
             self.dealt = self.steps;
             return [self.grid_x, self.grid_y, self.grid_z];
         }
         // No worker takes a seat, so those on the spare SMs wait until the queue is empty.
         self.crew = 1;
-        [self.steps + spare_sms * room.workers_per_sm, 1, 1]
+        [self.steps + room.spare_places(), 1, 1]
     }
 
     /// Plans one crew of an open launch, whose steps are those of this plan. Returns its number of

@@ -98,15 +98,17 @@ pub enum Reason {
     UnknownVersion,
     /// it is a cooperative launch
     CooperativeLaunch,
-    /// it is a cluster launch
+    /// it has clusters that its twin was not made for
     ClusterLaunch,
+    /// clusters that wait on spare SMs could leave the others too little room
+    ClusterRoom,
     /// it may overlap the launch before it
     DependentLaunch,
     /// the twin needs blockDim.x to be a multiple of 32
     BlockShape,
     /// the twin needs more shared memory or registers than the launch leaves
     NoRoom,
-    /// the grid has more than 2^30 blocks
+    /// the grid has more than 2^30 blocks, or 2^21 in clusters
     HugeGrid,
     /// the launch call or one of its attributes has no counterpart for a twin
     LaunchCall,

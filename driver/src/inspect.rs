@@ -185,6 +185,7 @@ fn remark(companion: Option<Companion>) -> String {
     match companion {
         Some(Companion::Twin(twin)) => match twin.form {
             Form::Loop { width } => Outcome::Loop { width }.to_string(),
+            Form::Single if twin.clusters => "twin, one cluster a worker".into(),
             Form::Single => "twin, one block a worker".into(),
         },
         Some(Companion::Declined(reason)) => Outcome::Declined { reason }.to_string(),

@@ -22,7 +22,7 @@ pub enum Outcome {
     Loop {
         width: u32,
     },
-    /// A twin whose workers run one block each.
+    /// A twin whose workers run one block each, or one cluster.
     Single {
         reason: Obstacle,
     },
@@ -52,6 +52,8 @@ pub enum Obstacle {
     BlockState,
     /// a loop could change how a floating-point product is rounded
     Contraction,
+    /// its blocks run in clusters
+    Cluster,
 }
 
 impl fmt::Display for Outcome {
@@ -61,7 +63,8 @@ impl fmt::Display for Outcome {
             Self::Loop { width: 1 } => write!(f, "twin, looping over blocks"),
             Self::Loop { width } => write!(f, "twin, looping over {width} blocks at a time"),
             Self::Single { reason } => {
-                write!(f, "twin, one block a worker: {} [{reason}]", why(reason))
+                let unit = if *reason == Obstacle::Cluster { "cluster" } else { "block" };
+                write!(f, "twin, one {unit} a worker: {} [{reason}]", why(reason))
             }
             Self::Declined { reason } => write!(f, "no twin: {} [{reason}]", why(reason)),
             Self::Kept => write!(f, "rewritten already"),

@@ -94,6 +94,7 @@ fn a_loop_that_looks_for_other_blocks_writes_polls() {
         ("atom.global.cas.b32 a, [at], 0, 1;", "loop1_polls"),
         ("membar.gl; ld.global.u32 a, [at];", "loop1_polls"),
         ("ld.volatile.shared.u32 a, [flag];", "loop1"),
+        ("fence.proxy.async.shared::cta; ld.shared.u32 a, [flag];", "loop1"),
         ("atom.global.add.u32 b, [at], 1; ld.global.u32 a, [at];", "loop1"),
     ];
     check(&cases, |look| format!("again: {look} setp.eq.u32 p, a, 0; @p bra again;"));
@@ -168,6 +169,43 @@ fn a_worker_waits_for_the_last_launch_and_does_not_start_the_next() {
     let twin = twin_of("", statements);
     assert!(twin.contains("griddepcontrol.wait") && !twin.contains("launch_dependents"), "{twin}");
     assert!(twin_of(&format!(".func f() {{ {statements} }}"), "call f;").contains("_single_"));
+}
+
+#[test]
+fn a_kernel_that_knows_of_clusters_has_them_for_workers() {
+    let twin = "single_clusters cluster";
+    let cases = [
+        ("mov.u32 a, %clusterid.y;", twin),
+        ("mov.u32 a, %cluster_ctarank;", twin),
+        ("barrier.cluster.arrive; barrier.cluster.wait;", twin),
+        ("mapa.shared::cluster.u32 a, flag, 1;", twin),
+        ("mov.v4.u32 {a, b, c, t}, %clusterid;", "declined_special_register"),
+        ("clusterlaunchcontrol.try_cancel.async.b128 [a], [b];", "declined_cluster"),
+    ];
+    check(&cases, str::to_owned);
+}
+
+#[test]
+fn a_twin_that_moves_registers_starts_with_as_many_as_its_original() {
+    let is_limited = |statement: &str| {
+        let source =
+            format!(".version 8.0 .target sm_90a .address_size 64 .entry k() {{ {statement} }}");
+        let registers = [("k".to_owned(), 152)].into();
+        let options = Options { registers: Some(&registers), ..Options::default() };
+        partition::run(&source, options).unwrap().additions.concat().contains(".maxnreg")
+    };
+    assert_eq!(["ret;", "setmaxnreg.inc.sync.aligned.u32 160;"].map(is_limited), [true, false]);
+}
+
+#[test]
+fn parameters_have_the_room_that_the_version_of_ptx_gives() {
+    let has_twin = |version: &str| {
+        let source = format!(
+            ".version {version} .target sm_90 .address_size 64 .entry k(.param .b8 p[4096]) {{}}"
+        );
+        partition::run(&source, Options::default()).unwrap().remarks[0].companion.contains("loop")
+    };
+    assert_eq!(["8.0", "8.1"].map(has_twin), [false, true]);
 }
 
 #[test]

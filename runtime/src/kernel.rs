@@ -9,7 +9,9 @@ use rustc_hash::FxHashMap;
 use smcc_abi::companion::{Companion, Twin};
 use smcc_abi::dispatch;
 use smcc_abi::ledger::{Counted, Event, Reason, Route};
+use smcc_board::Units;
 
+use crate::cluster::{self, Cluster, ONE_BLOCK};
 use crate::cuda::{
     self, Device, Function, Geometry, Module, RelaxedCapture, Result, Shared, Slot, Status, Stream,
 };
@@ -22,6 +24,7 @@ use crate::route::{Case, Choice, Occupancy, Setting};
 use crate::sharing::Profile;
 use crate::tenant::Tenant;
 use crate::tuner::{Shape, Tuner};
+use crate::twin::Workers;
 
 type Companions = FxHashMap<String, (Companion, Function)>;
 
@@ -60,10 +63,13 @@ pub struct TwinKernel {
     pub tuners: Mutex<FxHashMap<Shape, Tuner>>,
     pub traits: Twin,
     fit: Mutex<Option<(FitKey, Occupancy)>>,
+    cluster_fit: Mutex<Option<(ClusterFitKey, Occupancy)>>,
 }
 
 /// All on which occupancy depends: threads, dynamic shared bytes, and the original's attributes.
 type FitKey = (u32, u32, i32, i32);
+/// The fence, a cluster's size, threads, dynamic shared bytes, and the original's carveout.
+type ClusterFitKey = (Units, Cluster, u32, u32, i32);
 
 impl Kernels {
     pub fn new(tenant: &Arc<Tenant>, device: Device) -> Result<Self> {
@@ -150,41 +156,52 @@ impl Kernel {
                 attributes.iter().any(|it| it.is(CU_LAUNCH_ATTRIBUTE_COOPERATIVE) && it.int() != 0);
             let may_wait = is_cooperative || !self.twin.as_ref().is_ok_and(|it| !it.traits.polls);
             let each = self.function.blocks_per_sm(geometry.threads(), geometry.shared_bytes).ok();
-            let fits = |site: &Site, each| geometry.blocks() <= u64::from(site.sms * each);
-            may_wait && each.is_none_or(|each| fits(told, each) && !fits(site, each))
+            let fits = |sms: u32, each| geometry.blocks() <= u64::from(sms * each);
+            // The driver counts clusters for a whole fence, and fewer fit than their blocks would.
+            let needs_told = |each| match cluster::of_launch(self.function, attributes) {
+                Ok(None) => fits(told.sms, each) && !fits(site.sms, each),
+                _ => fits(told.fence.sms, each),
+            };
+            may_wait && each.is_none_or(needs_told)
         };
         site.sms < told.sms && details.is_none_or(is_squeezed)
     }
 
-    /// Chooses a launch's route. Also returns how many workers of the twin an SM would hold.
+    /// Chooses a launch's route. Also returns what the twin's workers would be.
     pub fn choose(
         &self,
         Details { geometry, attributes, .. }: Details<'_>,
         site: &Site,
         setting: Setting,
-    ) -> (Choice, u32) {
+    ) -> (Choice, Workers) {
         let choice = self.twin.as_ref().map_err(|reason| *reason).and_then(|twin| {
             let case = Case {
                 routing: self.owner.tenant.routing,
                 twin: twin.traits,
                 geometry,
                 attributes,
+                cluster: cluster::of_launch(self.function, attributes)?,
                 partition_sms: site.sms,
                 fence_sms: site.fence.sms,
                 setting,
             };
             case.objection().map_or(Ok(()), Err)?;
-            if self
-                .function
-                .attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)
-                .is_ok_and(|it| it > 0)
-            {
-                return Err(Reason::ClusterLaunch);
+            if twin.traits.clusters {
+                twin.function.mirror(self.function).or(Err(Reason::Refused))?;
             }
             let occupancy = twin.fit(self.function, geometry).or(Err(Reason::NoRoom))?;
-            Ok((case.choose(occupancy), occupancy.twin))
+            if let Some(cluster) = case.cluster {
+                let one = Geometry { grid: cluster, ..geometry };
+                let in_fence = twin.fit_clusters(self.function, one, site);
+                let in_fence = in_fence.or(Err(Reason::Refused))?;
+                if !cluster::has_room(&case, cluster, site.room(occupancy.twin), in_fence) {
+                    return Err(Reason::ClusterRoom);
+                }
+            }
+            let cluster = case.cluster.unwrap_or(ONE_BLOCK);
+            Ok((case.choose(occupancy), Workers { per_sm: occupancy.twin, cluster }))
         });
-        choice.unwrap_or_else(|reason| (Choice::Take((Route::Fence, reason)), 0))
+        choice.unwrap_or_else(|reason| (Choice::Take((Route::Fence, reason)), Workers::NONE))
     }
 }
 
@@ -193,7 +210,8 @@ impl TwinKernel {
     fn load(traits: Twin, function: Function) -> Result<Self> {
         function.load()?;
         let slots = function.slots(traits.parameters)?;
-        Ok(Self { function, slots, traits, tuners: Mutex::default(), fit: Mutex::default() })
+        let (tuners, fit, cluster_fit) = Default::default();
+        Ok(Self { function, slots, traits, tuners, fit, cluster_fit })
     }
 
     /// Gives the twin what the program has set on the original, and finds the occupancy of both.
@@ -218,6 +236,23 @@ impl TwinKernel {
         }
         let original = original.blocks_per_sm(threads, bytes)?;
         let occupancy = Occupancy { original, twin: twin.blocks_per_sm(threads, twin_bytes)? };
+        *last = Some((key, occupancy));
+        Ok(occupancy)
+    }
+
+    /// After [`Self::fit`], finds how many clusters like `one` the site's fence holds of both.
+    fn fit_clusters(&self, original: Function, one: Geometry, site: &Site) -> Result<Occupancy> {
+        let carveout = original.attribute(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)?;
+        let key = (site.fence.units, one.grid, one.threads(), one.shared_bytes, carveout);
+        let mut last = self.cluster_fit.lock();
+        if let Some((_, occupancy)) = last.filter(|(it, _)| *it == key) {
+            return Ok(occupancy);
+        }
+        let worker = Geometry { shared_bytes: dispatch::shared_bytes(one.shared_bytes), ..one };
+        let occupancy = site.fence.enter(|_| {
+            let original = original.clusters_at_once(one)?;
+            Ok(Occupancy { original, twin: self.function.clusters_at_once(worker)? })
+        })?;
         *last = Some((key, occupancy));
         Ok(occupancy)
     }

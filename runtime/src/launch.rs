@@ -13,7 +13,7 @@ use crate::probing;
 use crate::route::{Choice, Decision, Setting, Steering};
 use crate::sharing::{Job, Kind, OpenLaunch, Passage, Place, Profile, Reach, Traffic};
 use crate::tuner::{Shape, Trial};
-use crate::twin::TwinCall;
+use crate::twin::{TwinCall, Workers};
 
 /// An open launch takes a few microseconds more. One that is known to be shorter than this is
 /// sealed: beside a latency tenant, and elsewhere.
@@ -113,7 +113,7 @@ impl Placement<'_> {
             is_brief: known.is_brief(),
             steering: self.steering(),
         };
-        let (choice, workers_per_sm) = self.kernel.choose(details, &stance.home, setting);
+        let (choice, workers) = self.kernel.choose(details, &stance.home, setting);
         let tuners =
             || self.kernel.twin.as_ref().map(|twin| twin.tuners.lock()).or(Err(Status::NOT_FOUND));
         let decision = match choice {
@@ -131,7 +131,7 @@ impl Placement<'_> {
         let reach = if spreads { Reach::HomeOrWide } else { Reach::Home };
         let place = if decision.0 != Route::Twin {
             self.fenced(reach, stopwatch)?
-        } else if let Ok(place) = self.as_twin(details, workers_per_sm, reach, stopwatch) {
+        } else if let Ok(place) = self.as_twin(details, workers, reach, stopwatch) {
             place
         } else {
             return Ok(((Route::Fence, Reason::Refused), self.fenced(Reach::Home, None)?));
@@ -169,14 +169,14 @@ impl Placement<'_> {
     fn as_twin(
         &self,
         Details { geometry, attributes, arguments }: Details<'_>,
-        workers_per_sm: u32,
+        workers: Workers,
         reach: Reach,
         stopwatch: Option<&Stopwatch>,
     ) -> Result<Place> {
         let Passage { partition, stance, known, .. } = &self.passage;
-        let call = TwinCall::new(self.kernel, geometry, arguments, workers_per_sm)?;
+        let call = TwinCall::new(self.kernel, geometry, arguments, workers)?;
         let is_steerable = call.is_steerable() && partition.sharing.has_steward();
-        let has_waves = geometry.blocks() > (stance.home.sms * workers_per_sm).into();
+        let has_waves = geometry.blocks() > (stance.home.sms * workers.per_sm).into();
         let is_open =
             is_steerable && (stance.view.bandwidth.is_some() || has_waves && self.may_be_long());
         let traffic = if is_open { Traffic::Metered } else { Traffic::Unknown };

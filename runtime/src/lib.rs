@@ -7,6 +7,7 @@
 
 mod aides;
 mod ask;
+mod cluster;
 mod copy;
 mod cuda;
 mod fence;

@@ -2,10 +2,11 @@
 
 use cudarc::driver::sys::CUlaunchAttributeID::*;
 use smcc_abi::companion::{Form, Twin};
-use smcc_abi::dispatch::MAX_BLOCKS;
+use smcc_abi::dispatch::{MAX_BLOCKS, MAX_CLUSTERED_BLOCKS};
 use smcc_abi::ledger::{Reason, Route};
 use smcc_abi::settings::Routing;
 
+use crate::cluster::{Cluster, ONE_BLOCK};
 use crate::cuda::{Attribute, Geometry};
 
 const MAX_GRID_HEIGHT: u32 = 65_535;
@@ -19,6 +20,7 @@ pub struct Case<'c> {
     pub twin: Twin,
     pub geometry: Geometry,
     pub attributes: &'c [Attribute],
+    pub cluster: Option<Cluster>,
     pub partition_sms: u32,
     pub fence_sms: u32,
     pub setting: Setting,
@@ -45,7 +47,7 @@ pub enum Steering {
     Metered,
 }
 
-/// How many blocks of this launch an SM can hold, of each kernel.
+/// How many blocks of this launch an SM can hold, or clusters a fence, of each kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Occupancy {
     pub original: u32,
@@ -65,14 +67,19 @@ impl Case<'_> {
     /// Why the launch must or should be fenced, as far as that is clear before asking the driver.
     pub fn objection(&self) -> Option<Reason> {
         let Geometry { grid, block, .. } = self.geometry;
+        let mut sizes = grid.into_iter().zip(self.cluster.unwrap_or(ONE_BLOCK));
+        let is_whole = sizes.all(|(grid, cluster)| grid > 0 && grid.is_multiple_of(cluster));
+        let most = if self.twin.clusters { MAX_CLUSTERED_BLOCKS } else { MAX_BLOCKS };
         if self.routing == Routing::Fence {
             Some(Reason::Requested)
         } else if let Some(reason) = self.attributes.iter().find_map(forbids_twin) {
             Some(reason)
-        } else if grid.contains(&0) || grid[1].max(grid[2]) > MAX_GRID_HEIGHT {
+        } else if self.cluster.is_some() && !self.twin.clusters {
+            Some(Reason::ClusterLaunch)
+        } else if !is_whole || grid[1].max(grid[2]) > MAX_GRID_HEIGHT {
             // The driver will refuse the original, whereas the twin's own grid might be valid.
             Some(Reason::Refused)
-        } else if self.geometry.blocks() > MAX_BLOCKS {
+        } else if self.geometry.blocks() > most {
             Some(Reason::HugeGrid)
         } else if self.twin.needs_whole_warps && block[0] % 32 != 0 {
             Some(Reason::BlockShape)
@@ -130,6 +137,8 @@ fn forbids_twin(attribute: &Attribute) -> Option<Reason> {
     let harmless = [
         CU_LAUNCH_ATTRIBUTE_IGNORE,
         CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+        CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION,
         CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
         CU_LAUNCH_ATTRIBUTE_PRIORITY,
         CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP,
@@ -137,7 +146,6 @@ fn forbids_twin(attribute: &Attribute) -> Option<Reason> {
     ];
     let unless_zero = [
         (CU_LAUNCH_ATTRIBUTE_COOPERATIVE, Reason::CooperativeLaunch),
-        (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, Reason::ClusterLaunch),
         (CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, Reason::DependentLaunch),
         (CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, Reason::LaunchCall),
     ];
@@ -148,12 +156,12 @@ fn forbids_twin(attribute: &Attribute) -> Option<Reason> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
     const ROOMY: Occupancy = Occupancy { original: 8, twin: 8 };
 
-    fn case(blocks: u32) -> Case<'static> {
+    pub fn case(blocks: u32) -> Case<'static> {
         Case {
             routing: Routing::Auto,
             twin: Twin {
@@ -161,9 +169,11 @@ mod tests {
                 parameters: 0,
                 needs_whole_warps: false,
                 polls: false,
+                clusters: false,
             },
             geometry: Geometry { grid: [blocks, 1, 1], block: [48, 1, 1], shared_bytes: 0 },
             attributes: &[],
+            cluster: None,
             partition_sms: 64,
             fence_sms: 64,
             setting: Setting::default(),
@@ -231,6 +241,19 @@ mod tests {
         );
         assert_eq!(with(CU_LAUNCH_ATTRIBUTE_COOPERATIVE as u32, 0), decide(forced(9), ROOMY));
         assert_eq!(with(999, 0), fenced(Reason::LaunchCall));
+    }
+
+    #[test]
+    fn clusters_need_a_twin_that_was_made_for_them_and_a_grid_that_they_divide() {
+        let pairs = |blocks, clusters| {
+            let mut case = Case { partition_sms: 63, cluster: Some([2, 1, 1]), ..case(blocks) };
+            case.twin = Twin { form: Form::Single, clusters, ..case.twin };
+            decide(case, ROOMY)
+        };
+        assert_eq!(pairs(8, true), Choice::Take((Route::Twin, Reason::ExactCount)));
+        assert_eq!(pairs(8, false), fenced(Reason::ClusterLaunch));
+        assert_eq!(pairs(9, true), fenced(Reason::Refused));
+        assert_eq!(pairs(1 << 22, true), fenced(Reason::HugeGrid));
     }
 
     #[test]

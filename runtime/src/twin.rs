@@ -6,19 +6,27 @@ use smcc_abi::companion::Twin;
 use smcc_abi::dispatch::{self, Dispatch};
 use smcc_abi::witness::Crew;
 
+use crate::cluster::{Cluster, ONE_BLOCK};
 use crate::cuda::{
     Arguments, Attribute, Function, Geometry, Packed, Result, Status, Stream, witness,
 };
 use crate::fence::Site;
 use crate::kernel::Kernel;
 
+/// What the workers of a launch are.
+#[derive(Clone, Copy)]
+pub struct Workers {
+    /// How many of their blocks an SM holds.
+    pub per_sm: u32,
+    pub cluster: Cluster,
+}
+
 /// A launch of the original, kept so that it can be made of the twin, and more than once.
 pub struct TwinCall {
     pub kernel: Arc<Kernel>,
     pub geometry: Geometry,
     pub arguments: Packed,
-    /// How many workers an SM holds.
-    pub workers_per_sm: u32,
+    pub workers: Workers,
     function: Function,
     traits: Twin,
     crew: Crew,
@@ -31,19 +39,24 @@ pub struct TwinLaunch {
     crew: Crew,
 }
 
+impl Workers {
+    /// For a launch that is fenced.
+    pub const NONE: Self = Self { per_sm: 0, cluster: ONE_BLOCK };
+}
+
 impl TwinCall {
     pub fn new(
         kernel: &Arc<Kernel>,
         geometry: Geometry,
         arguments: Arguments,
-        workers_per_sm: u32,
+        workers: Workers,
     ) -> Result<Self> {
         let twin = kernel.twin.as_ref().or(Err(Status::NOT_FOUND))?;
         let arguments = arguments.pack(&twin.slots).ok_or(Status::INVALID_VALUE)?;
         let (kernel, function, traits) = (kernel.clone(), twin.function, twin.traits);
         let Geometry { grid, shared_bytes, .. } = geometry;
         let crew = Crew { call: witness::call(), grid, shared_bytes };
-        Ok(Self { kernel, geometry, arguments, workers_per_sm, function, traits, crew })
+        Ok(Self { kernel, geometry, arguments, workers, function, traits, crew })
     }
 
     pub fn is_steerable(&self) -> bool {
@@ -52,7 +65,8 @@ impl TwinCall {
 
     pub fn plan(&self, site: &Site) -> ([u32; 3], Dispatch) {
         let Geometry { grid, shared_bytes, .. } = self.geometry;
-        Dispatch::plan(self.traits, grid, shared_bytes, site.room(self.workers_per_sm))
+        let Workers { per_sm, cluster } = self.workers;
+        Dispatch::plan_clusters(self.traits, [grid, cluster], shared_bytes, site.room(per_sm))
     }
 
     /// The launch of a crew that runs every step.

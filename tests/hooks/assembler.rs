@@ -76,6 +76,7 @@ fn ptx_fixtures_take_probes_at_every_hook() {
 #[test]
 fn the_cases_take_probes() {
     let builds = [
+        ("cases/clusters", "-arch=sm_90", "totals"),
         ("cases/exits", "-arch=sm_75", "totals"),
         ("cases/exits", "-arch=sm_90 -G", "totals"),
         ("cases/hopper", "-arch=sm_90 -lineinfo", "totals"),

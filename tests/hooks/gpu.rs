@@ -94,6 +94,7 @@ macro_rules! cases {
 }
 
 cases! {
+    clusters: [];
     exits: [];
     hopper: [];
     indices: ["call_indirect"];

@@ -61,7 +61,7 @@ fn the_fixture_has_the_twins_and_copies_that_it_is_meant_to() {
     let rig = Rig::new();
     let flags = format!("{PLAIN} -gencode arch=compute_90,code=sm_90 --smcc-remarks -o image");
     let remarks = rig.command(SMCC, &flags).arg(fixture("injection/running.cu")).succeed().stderr;
-    assert!(remarks.contains("declined: no twin: its blocks run in clusters"), "{remarks}");
+    assert!(remarks.contains("declined: no twin: it reads a special register"), "{remarks}");
     for probe in ["counter.bpf.c", "gated.bpf.c", "ring.bpf.c", "bytes"] {
         let mut command = rig.run(&format!("--probe {probe}"), "data image");
         let session = Session::start(&rig, command.env("MOCK_PROBE", "idle"));

@@ -6,8 +6,8 @@ use smcc_abi::probe::{Operation, Space};
 use smcc_ptx::Opcode;
 
 use super::arithmetic;
-use super::gpu::{Gpu, Launch};
-use super::memory::{Memory, POISON, WINDOW_BYTES};
+use super::gpu::{Gpu, Launch, index};
+use super::memory::{Memory, PEER_STRIDE, POISON, WINDOW_BYTES};
 use super::step::Action;
 use super::thread::{Deed, Event, Thread};
 
@@ -18,7 +18,7 @@ pub struct Block<'p> {
     launch: Rc<Launch<'p>>,
     /// In its grid, with x fastest.
     number: u32,
-    shared: Memory,
+    cluster_rank: u32,
     threads: Vec<Thread<'p>>,
 }
 
@@ -26,27 +26,39 @@ pub struct Block<'p> {
 pub struct Surroundings<'s> {
     gpu: &'s mut Gpu,
     launch: &'s Launch<'s>,
-    shared: &'s mut Memory,
+    /// That of each block of the cluster.
+    shared: &'s mut [Memory],
+    cluster_rank: u32,
     sm: u32,
     number: u32,
 }
 
 impl<'p> Block<'p> {
-    pub fn new(launch: Rc<Launch<'p>>, number: u32, sm: u32) -> Self {
-        let (program, mut shared) = (launch.program, launch.program.shared.clone());
-        shared.map(0, vec![POISON; launch.shared_bytes as usize]);
+    pub fn new(launch: Rc<Launch<'p>>, number: u32, cluster_rank: u32, sm: u32) -> Self {
+        let program = launch.program;
         let kernel = &program.functions[program.indices[launch.kernel]];
         let threads =
             (0..launch.block.iter().product()).map(|it| Thread::new(it, kernel, &launch.arguments));
-        Self { sm, number, shared, threads: threads.collect(), launch }
+        Self { sm, number, cluster_rank, threads: threads.collect(), launch }
     }
 
     pub fn has_ended(&self) -> bool {
         self.threads.iter().all(|it| it.path.is_empty())
     }
 
+    /// Whether all its threads that have not exited are there.
+    pub fn is_at_cluster_barrier(&self) -> bool {
+        let mut live = self.threads.iter().filter(|it| !it.path.is_empty());
+        live.all(|it| it.waits_at.is_some_and(|it| matches!(it.action, Action::ClusterBarrier)))
+    }
+
+    pub fn pass_cluster_barrier(&mut self) {
+        let live = self.threads.iter_mut().filter(|it| !it.path.is_empty());
+        live.for_each(|it| it.finish(it.next(), []));
+    }
+
     /// Runs some lanes of one warp for a few steps.
-    pub fn burst(&mut self, gpu: &mut Gpu) {
+    pub fn burst(&mut self, gpu: &mut Gpu, shared: &mut [Memory]) {
         let count = self.threads.len();
         let from = gpu.rng.usize(..count);
         let Some(any) = (from..count).chain(0..from).find(|&it| self.threads[it].can_run()) else {
@@ -64,8 +76,8 @@ impl<'p> Block<'p> {
         let lanes = Vec::from_iter(ready.filter(goes));
         let (together, steps) = (mask(lanes.iter().copied()), gpu.rng.usize(1..40));
 
-        let Self { sm, ref launch, number, ref mut shared, .. } = *self;
-        let around = &mut Surroundings { gpu, launch, shared, sm, number };
+        let Self { sm, ref launch, number, cluster_rank, .. } = *self;
+        let around = &mut Surroundings { gpu, launch, shared, cluster_rank, sm, number };
         for _ in 0..steps {
             lanes.iter().for_each(|&it| warp[it].step(launch.program, together, around));
             let is_with_leader =
@@ -170,17 +182,21 @@ fn meet_at_barrier(threads: &mut [Thread<'_>], around: &mut Surroundings<'_>) {
 
 impl Surroundings<'_> {
     pub fn special(&mut self, name: &str, rank: u32) -> u64 {
-        let (&Launch { grid, block, .. }, lane) = (self.launch, rank % LANES as u32);
+        let (&Launch { grid, block, cluster, .. }, lane) = (self.launch, rank % LANES as u32);
         let (stem, axis) = name.split_once('.').unwrap_or((name, "x"));
         let axis = "xyz".find(axis).unwrap();
-        let index = |number: u32, shape: [u32; 3]| {
-            number / shape[..axis].iter().product::<u32>() % shape[axis]
-        };
+        let index = |number, shape| index(number, shape, axis);
         u64::from(match stem {
             "%tid" => index(rank, block),
             "%ntid" => block[axis],
             "%ctaid" => index(self.number, grid),
             "%nctaid" => grid[axis],
+            "%clusterid" => index(self.number, grid) / cluster[axis],
+            "%nclusterid" => self.launch.clusters()[axis],
+            "%cluster_ctaid" => index(self.cluster_rank, cluster),
+            "%cluster_nctaid" => cluster[axis],
+            "%cluster_ctarank" => self.cluster_rank,
+            "%cluster_nctarank" => cluster.iter().product(),
             "%laneid" => lane,
             "%lanemask_lt" => (1 << lane) - 1,
             "WARP_SZ" => LANES as u32,
@@ -204,8 +220,11 @@ impl Surroundings<'_> {
         if !is_constant {
             self.note(rank, Deed::Access { space, operation, address, size: bytes as u32 });
         }
-        let memory = if space == Space::Shared { &mut *self.shared } else { &mut self.gpu.memory };
-        memory.at(address, bytes)
+        if space != Space::Shared {
+            return self.gpu.memory.at(address, bytes);
+        }
+        let owner = (address / PEER_STRIDE).checked_sub(1).unwrap_or(self.cluster_rank.into());
+        self.shared.get_mut(owner as usize)?.at(address % PEER_STRIDE, bytes)
     }
 
     pub fn note(&mut self, thread: u32, deed: Deed) {

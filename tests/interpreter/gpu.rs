@@ -7,7 +7,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use smcc_abi::dispatch::Room;
 
-use super::block::Block;
+use super::cluster::Cluster;
 use super::{Event, Memory, Program};
 
 /// Far more bursts than any launch here needs.
@@ -43,9 +43,10 @@ pub struct Launch<'p> {
     pub(super) kernel: &'p str,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
+    pub(super) cluster: [u32; 3],
     pub shared_bytes: u32,
     pub(super) arguments: Vec<u64>,
-    /// The numbers of the blocks that have not started, last first.
+    /// The numbers of the clusters that have not started, last first.
     pub waiting: Vec<u32>,
 }
 
@@ -57,8 +58,23 @@ impl<'p> Launch<'p> {
     ) -> Self {
         let (arguments, waiting) =
             (arguments.into_iter().collect(), (0..grid.iter().product()).rev().collect());
-        Self { program, kernel, grid, block, shared_bytes: 0, arguments, waiting }
+        Self { program, kernel, grid, block, cluster: [1; 3], shared_bytes: 0, arguments, waiting }
     }
+
+    pub fn in_clusters(mut self, cluster: [u32; 3]) -> Self {
+        self.cluster = cluster;
+        self.waiting = (0..self.clusters().iter().product()).rev().collect();
+        self
+    }
+
+    pub(super) fn clusters(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.grid[axis] / self.cluster[axis])
+    }
+}
+
+/// One index of what has this `number` in a `shape`, with x fastest.
+pub(super) fn index(number: u32, shape: [u32; 3], axis: usize) -> u32 {
+    number / shape[..axis].iter().product::<u32>() % shape[axis]
 }
 
 impl Gpu {
@@ -86,38 +102,47 @@ impl Gpu {
         mut launches: Vec<Launch<'p>>,
         mut host: impl FnMut(&mut Self, &mut Vec<Launch<'p>>) -> bool,
     ) -> Result<(), String> {
-        let (mut queued, mut blocks) = (Vec::new(), Vec::new());
+        let (mut queued, mut clusters) = (Vec::new(), Vec::new());
         for _ in 0..HANG {
             self.nanoseconds += 300;
             let is_waiting = host(self, &mut launches);
             queued
                 .extend(launches.drain(..).map(|mut it| (mem::take(&mut it.waiting), Rc::new(it))));
             let odds = if self.placement == Placement::Late { 200 } else { 2 };
-            let may_start = !queued.is_empty() && (blocks.is_empty() || self.rng.u32(..odds) == 0);
-            if let Some(sm) = may_start.then(|| self.free_sm(&blocks)).flatten() {
-                let chosen = self.rng.usize(..queued.len());
+            let may_start =
+                !queued.is_empty() && (clusters.is_empty() || self.rng.u32(..odds) == 0);
+            let chosen = may_start.then(|| self.rng.usize(..queued.len()));
+            let place = |it: usize| Some((it, self.free_sms(&queued[it].1, &clusters)?));
+            if let Some((chosen, sms)) = chosen.and_then(place) {
                 let (waiting, launch) = &mut queued[chosen];
-                blocks.push(Block::new(launch.clone(), waiting.pop().unwrap(), sm));
+                clusters.push(Cluster::new(launch, waiting.pop().unwrap(), &sms));
                 if waiting.is_empty() {
                     queued.swap_remove(chosen);
                 }
-            } else if blocks.is_empty() && !is_waiting {
+            } else if clusters.is_empty() && !is_waiting {
                 return Ok(());
-            } else if !blocks.is_empty() {
-                let chosen = self.rng.usize(..blocks.len());
-                blocks[chosen].burst(self);
-                if blocks[chosen].has_ended() {
-                    blocks.swap_remove(chosen);
+            } else if !clusters.is_empty() {
+                let chosen = self.rng.usize(..clusters.len());
+                clusters[chosen].burst(self);
+                if clusters[chosen].sms().next().is_none() {
+                    clusters.swap_remove(chosen);
                 }
             }
         }
         Err("the launch hangs".to_owned())
     }
 
-    fn free_sm(&mut self, blocks: &[Block<'_>]) -> Option<u32> {
+    /// An SM for each block of a cluster. Any may serve for several.
+    fn free_sms(&mut self, launch: &Launch<'_>, running: &[Cluster<'_>]) -> Option<Vec<u32>> {
+        let mut taken = Vec::from_iter(running.iter().flat_map(Cluster::sms));
+        let place = |_| self.free_sm(&taken).inspect(|&sm| taken.push(sm));
+        (0..launch.cluster.iter().product::<u32>()).map(place).collect()
+    }
+
+    fn free_sm(&mut self, taken: &[u32]) -> Option<u32> {
         let Room { partition_sms, fence_sms, workers_per_sm, .. } = self.room;
         let has_room =
-            |&sm: &u32| blocks.iter().filter(|it| it.sm == sm).count() < workers_per_sm as usize;
+            |sm: &u32| taken.iter().filter(|&it| it == sm).count() < workers_per_sm as usize;
         let mut any_from =
             |first| self.rng.choice((first..fence_sms).filter(has_room).collect::<Vec<_>>());
         match self.placement {

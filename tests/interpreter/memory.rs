@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 pub const SHARED_WINDOW: u64 = 1 << 60;
 pub const LOCAL_WINDOW: u64 = 2 << 60;
 pub const WINDOW_BYTES: u64 = 1 << 32;
+/// From each block of a cluster to the next, in shared addresses. The lowest are a block's own.
+pub const PEER_STRIDE: u64 = 1 << 28;
 /// What memory holds until it is written.
 pub const POISON: u8 = 0xA5;
 

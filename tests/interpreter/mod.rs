@@ -7,6 +7,7 @@
 
 mod arithmetic;
 mod block;
+mod cluster;
 mod gpu;
 mod memory;
 mod program;

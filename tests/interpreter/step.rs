@@ -3,7 +3,7 @@
 use smcc_ptx::{Body, Class, Meaning, Opcode, Operand, Shape, Space, Term, Variable};
 
 use super::arithmetic::{self, Operation, Type};
-use super::memory::{LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BYTES};
+use super::memory::{LOCAL_WINDOW, PEER_STRIDE, SHARED_WINDOW, WINDOW_BYTES};
 use super::program::{Program, Slot};
 
 pub struct Step<'t> {
@@ -49,6 +49,7 @@ pub enum Action<'t> {
     ActiveMask,
     Collective(Opcode<'t>),
     Barrier(Opcode<'t>),
+    ClusterBarrier,
     Nothing,
     Unknown,
 }
@@ -110,6 +111,12 @@ impl<'t> Decoder<'_, 't> {
             ("ld", _) => Action::Load(window, of()?),
             ("st", Class::Store) => Action::Store(window, of()?),
             ("atom" | "red", _) => Action::Atomic(window, of()?, arithmetic::update(opcode)?),
+            ("mapa", _) => Action::Compute(Box::new(|[a, rank, ..]| {
+                a % PEER_STRIDE + (rank + 1) * PEER_STRIDE
+            })),
+            // The tests' threads wait as soon as they have arrived.
+            ("barrier", Class::Cluster) if opcode.has("arrive") => Action::Nothing,
+            ("barrier", Class::Cluster) => Action::ClusterBarrier,
             ("activemask", _) => Action::ActiveMask,
             (_, Class::Arithmetic) => Action::Compute(arithmetic::compile(opcode)?),
             (_, Class::Collective) => Action::Collective(opcode),

@@ -124,7 +124,7 @@ impl<'p> Thread<'p> {
                 self.path.clear();
             }
             Action::ActiveMask => self.finish(step, [together.into()]),
-            Action::Collective(_) => self.waits_at = Some(step),
+            Action::Collective(_) | Action::ClusterBarrier => self.waits_at = Some(step),
             Action::Barrier(_) => {
                 around.note(self.rank, Deed::Barrier);
                 self.waits_at = Some(step);

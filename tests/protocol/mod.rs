@@ -104,6 +104,12 @@ fn blocks_that_wait_for_each_other_run_exactly_once() {
 }
 
 #[test]
+fn clusters_run_exactly_once() {
+    assert_eq!(explore(sealed::explore, "clustered", None), Ok((Form::Single, false)));
+    assert_eq!(explore(sealed::explore, "meets_clustered", None), Ok((Form::Single, true)));
+}
+
+#[test]
 fn blocks_run_exactly_once_while_crews_come_and_go() {
     assert_eq!(explore(open::explore, "loops", None), Ok((Form::Loop { width: 1 }, false)));
     assert_eq!(explore(open::explore, "interleaves", None), Ok((Form::Loop { width: 4 }, false)));
@@ -112,7 +118,7 @@ fn blocks_run_exactly_once_while_crews_come_and_go() {
 #[test]
 fn the_exploration_finds_planted_faults() {
     let (sealed, open): (Exploration, Exploration) = (sealed::explore, open::explore);
-    for (how, line, fault) in [
+    let in_loops = [
         (sealed, "[%smcc_queue], 0;", "not reset"),
         (sealed, "[%smcc_address+128], -1", "not reset"),
         (sealed, "red.relaxed.sys", "not reported"),
@@ -123,8 +129,14 @@ fn the_exploration_finds_planted_faults() {
         (open, "setp.eq.u32 \t%smcc_p, %smcc_size, 0", "finished twice"),
         (open, "%smcc_a, %smcc_a, %smcc_stamp", "hangs"),
         (open, "or.b32 \t%smcc_a, %smcc_a, %smcc_b", "did not give way"),
-    ] {
-        let found = std::panic::catch_unwind(|| explore(how, "loops", Some(line)));
+    ];
+    let in_clusters = [
+        (sealed, "setp.gt.or.u32 \t%smcc_is_spare", "wrong SMs"),
+        (sealed, "%smcc_block_z, %smcc_block_z, %smcc_a", "exactly once"),
+    ];
+    let faults = in_loops.map(|it| ("loops", it)).into_iter();
+    for (name, (how, line, fault)) in faults.chain(in_clusters.map(|it| ("clustered", it))) {
+        let found = std::panic::catch_unwind(|| explore(how, name, Some(line)));
         assert!(matches!(&found, Ok(Err(it)) if it.contains(fault)), "{line}: {found:?}");
     }
 }

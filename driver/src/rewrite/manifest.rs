@@ -56,6 +56,7 @@ struct Twin {
     width: u32,
     needs_whole_warps: bool,
     polls: bool,
+    clusters: bool,
 }
 
 #[derive(Serialize)]
@@ -125,12 +126,12 @@ fn file(Rewritten { input, remarks, probed }: &Rewritten) -> File<'_> {
 
 fn twin(name: &str) -> Option<Twin> {
     let (_, Companion::Twin(twin)) = Companion::parse(name)? else { return None };
-    let companion::Twin { form, parameters, needs_whole_warps, polls } = twin;
+    let companion::Twin { form, parameters, needs_whole_warps, polls, clusters } = twin;
     let width = match form {
         Form::Single => 0,
         Form::Loop { width } => width,
     };
-    Some(Twin { parameters, width, needs_whole_warps, polls })
+    Some(Twin { parameters, width, needs_whole_warps, polls, clusters })
 }
 
 fn arena<'m>(name: &'m str, probe: &'m Probe) -> Arena<'m> {

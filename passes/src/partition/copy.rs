@@ -3,6 +3,7 @@
 use smcc_abi::companion::{MARK, VERSION};
 use smcc_ptx::{Body, Class, Edits, Instruction, Meaning};
 
+use super::emit::expand_whole;
 use super::facts::Survey;
 use crate::copy::{redirect, remove_debug_labels};
 
@@ -18,8 +19,23 @@ pub(super) const STAND_INS: [(&str, &str); 6] = [
     ("%nctaid.z", "%smcc_grid_z"),
 ];
 
+/// Likewise, but a body that reads these works them out for itself.
+const DERIVED: [(&str, &str); 6] = [
+    ("%clusterid.x", "%smcc_cluster_x"),
+    ("%clusterid.y", "%smcc_cluster_y"),
+    ("%clusterid.z", "%smcc_cluster_z"),
+    ("%nclusterid.x", "%smcc_clusters_x"),
+    ("%nclusterid.y", "%smcc_clusters_y"),
+    ("%nclusterid.z", "%smcc_clusters_z"),
+];
+
 pub(super) fn stand_in(special: &str) -> Option<&'static str> {
-    STAND_INS.iter().find(|(name, _)| *name == special).map(|(_, register)| *register)
+    let mut all = STAND_INS.iter().chain(&DERIVED);
+    all.find(|(name, _)| *name == special).map(|(_, register)| *register)
+}
+
+pub(super) fn is_derived(special: &str) -> bool {
+    DERIVED.iter().any(|(name, _)| *name == special)
 }
 
 /// The name of the copy of a device function that takes the stand-ins as its last parameters.
@@ -37,10 +53,12 @@ pub(super) fn statements(
     output: &mut String,
 ) {
     remove_debug_labels(body, &mut edits);
+    let mut derives = false;
     for instruction in &body.instructions {
         for term in body.inputs(instruction).iter().filter(|it| it.meaning == Meaning::Special) {
             if let Some(register) = stand_in(body.text(term.span)) {
                 edits.replace(term.span, register);
+                derives |= is_derived(body.text(term.span));
             }
         }
         match (instruction.opcode.class, instead_of_ending) {
@@ -54,6 +72,10 @@ pub(super) fn statements(
             (Class::Call, _) => _ = redirect_call(survey, body, instruction, &mut edits),
             _ => {}
         }
+    }
+    if derives {
+        output.push('\n');
+        expand_whole(include_str!("device/divide.ptx"), output);
     }
     edits.apply(body.source, body.span, output);
 }

@@ -78,6 +78,10 @@ pub(super) fn twin(
         ("step", Form::Single) => one_block(None, text),
         ("step", Form::Loop { width: 1 }) => one_block(Some("bra $smcc_done"), text),
         ("step", Form::Loop { width }) => interleave::step(body, plan, width, text),
+        ("claim a block", _) if plan.twin.clusters => {
+            expand_whole(include_str!("device/together.ptx"), text)
+        }
+        ("claim a block", _) => expand_whole(include_str!("device/alone.ptx"), text),
         ("first loads", _) => lookahead.iter().for_each(|it| it.start(text)),
         ("mailbox", _) => plan.mailbox.locate(text),
         ("prepare", _) => {
@@ -103,11 +107,17 @@ pub(crate) fn expand(template: &str, text: &mut String, fill: &dyn Fn(&str, &mut
             Some("look") => expand(include_str!("device/look.ptx"), text, fill),
             Some("leave") => expand(include_str!("device/leave.ptx"), text, fill),
             Some("wait") => expand(include_str!("device/wait.ptx"), text, fill),
+            Some("take") => expand(include_str!("device/take.ptx"), text, fill),
             Some("locate") => expand(include_str!("device/locate.ptx"), text, fill),
             Some(hole) => fill(hole, text),
             None => text.extend([line, "\n"]),
         }
     }
+}
+
+/// Appends a `template` whose only holes are for other device code.
+pub(super) fn expand_whole(template: &str, text: &mut String) {
+    expand(template, text, &|hole, _| unreachable!("the device code has no hole named {hole}"));
 }
 
 /// Appends what must happen between one block and the next, so that they cannot meet.

@@ -36,6 +36,9 @@ bitflags! {
         const HARDWARE_SLOT = 1 << 18;
         /// Lets the next launch start early.
         const SIGNALS = 1 << 19;
+        /// Takes over clusters that have not started, by the indices that the hardware gave them.
+        const LAUNCH_CONTROL = 1 << 20;
+        const MOVES_REGISTERS = 1 << 21;
     }
 }
 
@@ -65,6 +68,15 @@ const UNAFFECTED: [&str; 16] = [
     "%globaltimer",
     "%globaltimer_lo",
     "%globaltimer_hi",
+];
+
+/// Those that tell a block's place in its cluster, which a twin leaves as it is.
+const WITHIN_CLUSTER: [&str; 5] = [
+    "%cluster_ctaid",
+    "%cluster_nctaid",
+    "%cluster_ctarank",
+    "%cluster_nctarank",
+    "%is_explicit_cluster",
 ];
 
 /// What the kernels of a module have in common.
@@ -153,15 +165,21 @@ impl<'m> Survey<'m> {
             {
                 Facts::OBSERVES
             }
-            Class::Fence if !opcode.has("cta") => Facts::OBSERVES,
+            Class::Fence if !is_shared && !opcode.has("cta") => Facts::OBSERVES,
             Class::Hint if opcode.name == "nanosleep" => Facts::OBSERVES,
             Class::Barrier if is_whole_block_barrier(body, instruction) => Facts::BARRIER,
             Class::Barrier => Facts::NAMED_BARRIER,
             Class::Collective => Facts::COLLECTIVE,
             Class::AsyncCopy => Facts::ASYNC_COPY,
             Class::Exit => Facts::EXIT,
+            Class::BlockState if opcode.name == "setmaxnreg" => {
+                Facts::BLOCK_STATE | Facts::MOVES_REGISTERS
+            }
             Class::BlockState => Facts::BLOCK_STATE,
             Class::Dependency if opcode.has("launch_dependents") => Facts::SIGNALS,
+            Class::Cluster if opcode.name == "clusterlaunchcontrol" => {
+                Facts::CLUSTER | Facts::LAUNCH_CONTROL
+            }
             Class::Cluster => Facts::CLUSTER,
             Class::Unknown => Facts::UNKNOWN_INSTRUCTION,
             Class::Call => match body.call(instruction).map(|call| call.callee) {
@@ -187,6 +205,8 @@ impl<'m> Survey<'m> {
             Meaning::Special if copy::stand_in(text).is_some() => {
                 if instruction.opcode.text.ends_with("16") {
                     Facts::SPECIAL_REGISTER
+                } else if copy::is_derived(text) {
+                    Facts::READS_INDICES | Facts::CLUSTER
                 } else {
                     Facts::READS_INDICES
                 }
@@ -199,7 +219,7 @@ impl<'m> Survey<'m> {
                     "%envreg" => Facts::COOPERATIVE_GRID,
                     // Cooperative groups keep the barriers of their large tiles there.
                     "%reserved_smem_offset_" => Facts::BLOCK_STATE | Facts::SHARED_MEMORY,
-                    stem if stem.contains("cluster") => Facts::CLUSTER,
+                    stem if WITHIN_CLUSTER.contains(&stem) => Facts::CLUSTER,
                     _ => Facts::SPECIAL_REGISTER,
                 }
             }

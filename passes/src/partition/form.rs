@@ -14,7 +14,7 @@ use crate::{Obstacle, Outcome, copy};
 
 const DECLINES: [(Facts, Decline); 8] = [
     (Facts::UNKNOWN_INSTRUCTION, Decline::UnknownInstruction),
-    (Facts::CLUSTER, Decline::Cluster),
+    (Facts::LAUNCH_CONTROL, Decline::Cluster),
     (Facts::COOPERATIVE_GRID, Decline::CooperativeGrid),
     (Facts::SPECIAL_REGISTER, Decline::SpecialRegister),
     (Facts::INDIRECT_CALL, Decline::IndirectCall),
@@ -23,8 +23,7 @@ const DECLINES: [(Facts, Decline); 8] = [
     (Facts::PRIVATE_VARIABLE, Decline::PrivateVariable),
 ];
 
-const CLUSTER_DIRECTIVES: [&str; 4] =
-    [".explicitcluster", ".reqnctapercluster", ".maxclusterrank", ".blocksareclusters"];
+const CLUSTER_DIRECTIVES: [&str; 3] = [".explicitcluster", ".reqnctapercluster", ".maxclusterrank"];
 
 pub(super) struct Plan<'m> {
     pub twin: Twin,
@@ -65,7 +64,10 @@ pub(super) fn choose<'m>(
         return Err(Decline::Rounding);
     }
     let may_overlap = pairs == Pairs::None && !polls && !facts.contains(Facts::HARDWARE_SLOT);
+    let clusters = facts.contains(Facts::CLUSTER)
+        || CLUSTER_DIRECTIVES.iter().any(|name| kernel.directive(name).is_some());
     let rows = match parking::obstacle(facts, callees) {
+        _ if clusters => Err(Obstacle::Cluster),
         Some(obstacle) => Err(obstacle),
         None if pairs == Pairs::Hoistable => Err(Obstacle::Contraction),
         None => parking::check(kernel, body, &graph),
@@ -79,7 +81,8 @@ pub(super) fn choose<'m>(
         Err(reason) => (Form::Single, Outcome::Single { reason }),
     };
     let needs_whole_warps = rows == Ok(Rows::WholeWarps);
-    let twin = Twin { form, parameters: kernel.parameters.len(), needs_whole_warps, polls };
+    let parameters = kernel.parameters.len();
+    let twin = Twin { form, parameters, needs_whole_warps, polls, clusters };
     // Only a looping twin is hinted and metered.
     let accesses = if form == Form::Single { Vec::new() } else { accesses::find(body) };
     let hints = Hints::new(survey.module, body, &accesses);
@@ -91,7 +94,7 @@ fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(),
     if !copy::is_recent(module) {
         return Err(Decline::OldTarget);
     }
-    if CLUSTER_DIRECTIVES.iter().any(|name| kernel.directive(name).is_some()) {
+    if kernel.directive(".blocksareclusters").is_some() {
         return Err(Decline::Cluster);
     }
     if let Some(&(_, reason)) = DECLINES.iter().find(|(fact, _)| facts.contains(*fact)) {

@@ -38,7 +38,7 @@ use smcc_abi::companion::{Companion, Decline};
 use smcc_ptx::{Body, Edits, Function, FunctionId, Item, Module, ParseError, Span};
 
 pub(crate) use self::emit::expand;
-use self::facts::Survey;
+use self::facts::{Facts, Survey};
 use crate::{Outcome, Remark};
 
 /// OptiX programs are entries that the driver never launches, and OptiX takes no others beside
@@ -165,8 +165,11 @@ fn rewrite(
         Ok(plan) => {
             let name = Companion::Twin(plan.twin).name(kernel.name);
             let registers = options.registers.and_then(|all| all.get(kernel.name)).copied();
-            // A limit on a kernel also binds what it calls, which the originals may share.
-            let registers = registers.filter(|_| plan.reachable.is_empty());
+            // A limit on a kernel also binds what it calls, which the originals may share. And
+            // `setmaxnreg` counts on the number that the kernel asked for.
+            let may_limit =
+                plan.reachable.is_empty() && !plan.facts.contains(Facts::MOVES_REGISTERS);
+            let registers = registers.filter(|_| may_limit);
             let text = emit::twin(survey, kernel, body, &plan, &name, registers);
             let copies = plan.reachable.into_iter().filter(|&id| survey.needs_copy(id)).collect();
             Made { text, remark: remark(kernel, name, plan.outcome), copies }

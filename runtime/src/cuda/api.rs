@@ -141,6 +141,9 @@ declare! {
     [] cuOccupancyMaxActiveBlocksPerMultiprocessor(
         blocks: &mut i32, function: Function, threads: i32, shared_bytes: usize
     );
+    [unsafe] cuOccupancyMaxActiveClusters(
+        clusters: &mut i32, function: Function, config: &LaunchConfig
+    );
     [unsafe] cuLaunchKernelEx(
         config: &LaunchConfig, function: Function, parameters: *const *const c_void,
         extra: *const *const c_void

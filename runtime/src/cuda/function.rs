@@ -3,12 +3,22 @@
 use std::ffi::{CStr, CString};
 use std::ptr;
 
+use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use cudarc::driver::sys::{
-    CUfunction_attribute, CUjit_option, CUjitInputType, CUlaunchAttribute, CUlaunchAttributeID,
-    CUlaunchConfig,
+    CUjit_option, CUjitInputType, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
 };
 
 use super::{Function, Library, Link, Module, Packed, Result, Slot, Status, Stream, api, get};
+
+/// What a program can set on a kernel, but for its limit of shared memory.
+const MIRRORED: [CUfunction_attribute; 6] = [
+    CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+    CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+    CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+];
 
 /// The sizes of a launch, laid out as every driver structure has them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,6 +63,16 @@ impl Geometry {
 impl Attribute {
     pub const COOPERATIVE: Self =
         Self { id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE as u32, value: [1; 8] };
+
+    /// An attribute that is three sizes.
+    pub fn of_sizes(id: CUlaunchAttributeID, sizes: [u32; 3]) -> Self {
+        let [x, y, z] = sizes.map(u64::from);
+        Self { id: id as u32, value: [x | y << 32, z, 0, 0, 0, 0, 0, 0] }
+    }
+
+    pub fn sizes(&self) -> [u32; 3] {
+        [self.int(), (self.value[0] >> 32) as u32, self.value[1] as u32]
+    }
 
     pub fn is(&self, id: CUlaunchAttributeID) -> bool {
         self.id == id as u32
@@ -160,6 +180,14 @@ impl Function {
         api::cuFuncSetAttribute(self, attribute, value).result()
     }
 
+    /// Gives it what the program has set on `original`, but for the limit of shared memory.
+    pub fn mirror(self, original: Self) -> Result<()> {
+        MIRRORED.into_iter().try_for_each(|it| match original.attribute(it) {
+            Ok(value) if self.attribute(it) != Ok(value) => self.set_attribute(it, value),
+            _ => Ok(()),
+        })
+    }
+
     pub fn load(self) -> Result<()> {
         api::cuFuncLoad(self).result()
     }
@@ -177,6 +205,16 @@ impl Function {
         let (threads, bytes) = (threads as i32, shared_bytes as usize);
         get(|it| api::cuOccupancyMaxActiveBlocksPerMultiprocessor(it, self, threads, bytes))
             .map(|blocks| blocks as u32)
+    }
+
+    /// How many clusters the current context's SMs hold, of which `one` is the geometry.
+    pub fn clusters_at_once(self, one: Geometry) -> Result<u32> {
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        let (size, stream) = (Attribute::of_sizes(id, one.grid), Stream::default());
+        let config = LaunchConfig { geometry: one, stream, attributes: &size, attribute_count: 1 };
+        // SAFETY: `config` points to its one attribute.
+        get(|it| unsafe { api::cuOccupancyMaxActiveClusters(it, self, &config) })
+            .map(|clusters| clusters as u32)
     }
 
     /// `arguments` must have been packed for this function.

@@ -21,7 +21,7 @@ use crate::partition::Partition;
 use crate::probing::ProbedCopy;
 use crate::route::{Choice, Decision, Setting};
 use crate::tuner::Shape;
-use crate::twin::{TwinCall, TwinLaunch};
+use crate::twin::{TwinCall, TwinLaunch, Workers};
 
 /// A kernel node as the program made it.
 #[derive(Clone)]
@@ -47,6 +47,7 @@ impl Original {
         let ids = [
             CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
             CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+            CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION,
             CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE,
         ];
         let attributes = ids.into_iter().flat_map(|id| node.attribute(id)).collect();
@@ -65,9 +66,9 @@ impl Original {
         let details = Details { geometry, attributes: &self.attributes, arguments };
         partition.primary.context.enter(|| {
             let kernel = partition.kernels.get(self.parameters.handle())?;
-            let (site, (decision, workers_per_sm)) =
+            let (site, (decision, workers)) =
                 match kernel.is_squeezed(Some(details), site, &partition.told) {
-                    true => (&partition.told, ((Route::Fence, Reason::Resident), 0)),
+                    true => (&partition.told, ((Route::Fence, Reason::Resident), Workers::NONE)),
                     false => (site, decide(partition, site, &kernel, details)),
                 };
             let assign = |function, geometry, arguments: Option<&Packed>| {
@@ -80,7 +81,7 @@ impl Original {
                 })
             };
             let as_twin = || {
-                let call = TwinCall::new(&kernel, geometry, arguments, workers_per_sm)?;
+                let call = TwinCall::new(&kernel, geometry, arguments, workers)?;
                 let TwinLaunch { function, geometry, arguments, .. } =
                     call.sealed(site, queue()?, false);
                 assign(function, geometry, Some(&arguments)).map(|()| call.arguments)
@@ -143,8 +144,8 @@ fn decide(
     site: &Site,
     kernel: &Kernel,
     details: Details<'_>,
-) -> (Decision, u32) {
-    let (choice, workers_per_sm) = kernel.choose(
+) -> (Decision, Workers) {
+    let (choice, workers) = kernel.choose(
         details,
         site,
         Setting { is_outranked: partition.is_outranked(0), ..Setting::default() },
@@ -155,5 +156,5 @@ fn decide(
         }
         (Choice::Take(decision) | Choice::Measure { guess: decision }, _) => decision,
     };
-    (decision, workers_per_sm)
+    (decision, workers)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUfunction_attribute::{self, *};
+use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
 use smcc_abi::ledger::Event;
 
@@ -14,16 +14,6 @@ use crate::launch::{Details, Launch};
 use crate::ledger::Counter;
 use crate::partition::Partition;
 use crate::tenant::Tenant;
-
-/// What a program can set on a kernel, but for its limit of shared memory.
-const MIRRORED: [CUfunction_attribute; 6] = [
-    CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-    CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
-    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
-    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
-    CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-];
 
 pub struct ProbedCopy {
     pub kernel: Arc<Kernel>,
@@ -120,10 +110,7 @@ impl ProbedCopy {
         if bytes > copy.attribute(limit)? as u32 {
             copy.set_attribute(limit, bytes as i32)?;
         }
-        MIRRORED.into_iter().try_for_each(|it| match original.attribute(it) {
-            Ok(value) if copy.attribute(it) != Ok(value) => copy.set_attribute(it, value),
-            _ => Ok(()),
-        })
+        copy.mirror(original)
     }
 
     /// Whether the original's blocks might all be resident at once, and its own might not.

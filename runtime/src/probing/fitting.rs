@@ -15,7 +15,7 @@ use crate::cuda::{RelaxedCapture, Result};
 use crate::hooks;
 use crate::kernel::Kernel;
 use crate::partition::Partition;
-use crate::twin::TwinCall;
+use crate::twin::{TwinCall, Workers};
 
 /// A launch holds the workshop for much less than this, and a compilation for much more.
 const PATIENCE: Duration = Duration::from_micros(50);
@@ -103,7 +103,7 @@ fn take_over(
         copy.mirror(geometry)?;
         arguments = copy.with_extras(arguments);
     }
-    let workers_per_sm = twin.fit(kernel.function, geometry)?.twin;
-    let new = |it| TwinCall::new(kernel, geometry, it, workers_per_sm);
-    (workers_per_sm > 0).then(|| arguments.lend(new)).transpose()
+    let per_sm = twin.fit(kernel.function, geometry)?.twin;
+    let new = |it| TwinCall::new(kernel, geometry, it, Workers { per_sm, ..call.workers });
+    (per_sm > 0).then(|| arguments.lend(new)).transpose()
 }

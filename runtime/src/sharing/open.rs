@@ -138,7 +138,7 @@ impl OpenLaunch {
         partition: &'s Partition,
         stance: &'s Stance,
     ) -> impl Iterator<Item = Post<'s>> + use<'s> {
-        let has_more = self.plan.steps > stance.home.sms * self.call.workers_per_sm;
+        let has_more = self.plan.steps > stance.home.sms * self.call.workers.per_sm;
         let step = self.watched.profile.step_microseconds().filter(|_| has_more);
         stance.guest_posts(&partition.sharing, step.unwrap_or(f32::INFINITY))
     }
@@ -189,7 +189,7 @@ impl OpenLaunch {
         let cost = |share| steering::cost(self.call.geometry.threads(), sharing.allowance(share));
         let calm_cost = view.bandwidth.map_or(0, |it| cost(it.fraction()));
         let is_pressed = view.gives_way() && self.presses;
-        let (workers, plan) = self.plan.plan_crew(site.room(self.call.workers_per_sm));
+        let (workers, plan) = self.plan.plan_crew(site.room(self.call.workers.per_sm));
         let dispatch = Dispatch {
             queue,
             tickets: self.watched.ticket.word_address(),
