@@ -13,6 +13,9 @@ use crate::scope::{MAX_DEPTH, MAX_REGISTERS, ScopeId, Scopes};
 use crate::span::Span;
 use crate::variable::{Space, Variable};
 
+/// Each use of a table counts for all its entries.
+const MAX_JUMPS: usize = 1 << 22;
+
 #[derive(Debug, Default)]
 pub struct Body<'a> {
     pub source: &'a str,
@@ -24,8 +27,8 @@ pub struct Body<'a> {
     /// What the body declares in every space but `.reg`.
     pub variables: Vec<Variable<'a>>,
     pub register_count: usize,
-    /// The names of its function's parameters and results that are not registers.
-    parameters: Vec<&'a str>,
+    /// Its parameters, labels and variables, the last with their indices. It has no registers.
+    names: FxHashMap<&'a str, Option<usize>>,
     /// Each `.reg` declaration with its first register, in ascending order.
     registers: Vec<(Register, Variable<'a>)>,
     /// Pairs of a branch and a place it can go, both as instruction indices, in ascending order.
@@ -60,7 +63,7 @@ impl<'a> Body<'a> {
             if parameter.space == Space::Register {
                 parser.declare(parameter.clone())?;
             } else {
-                parser.body.parameters.push(parameter.name);
+                parser.body.names.insert(parameter.name, None);
             }
         }
         while parser.cursor.token != Token::End {
@@ -75,9 +78,12 @@ impl<'a> Body<'a> {
 
     /// Whether a parameter, variable or label of its own has this name.
     pub fn declares(&self, name: &str) -> bool {
-        self.parameters.contains(&name)
-            || self.variables.iter().any(|it| it.name == name)
-            || self.labels.iter().any(|it| it.name == name)
+        self.names.contains_key(name)
+    }
+
+    /// The first of its own variables that has this name.
+    pub fn variable(&self, name: &str) -> Option<&Variable<'a>> {
+        Some(&self.variables[(*self.names.get(name)?)?])
     }
 
     /// Where a branch can go, as instruction indices.
@@ -93,8 +99,8 @@ struct Parser<'a> {
     scopes: Scopes<'a>,
     /// Each branch's index, scope and label, kept until the labels after it are known.
     branches: Vec<(usize, ScopeId, Span)>,
-    /// The entries of each `.branchtargets`, by the index of its label.
-    tables: FxHashMap<usize, Vec<Span>>,
+    /// The entries of each `.branchtargets`, by the index of its label. `L<2>` is `L0` and `L1`.
+    tables: FxHashMap<usize, Vec<(Span, Option<u64>)>>,
 }
 
 impl<'a> Parser<'a> {
@@ -136,7 +142,7 @@ impl<'a> Parser<'a> {
         if self.cursor.text() == ".extern" {
             self.cursor.advance();
         }
-        if self.cursor.text().strip_prefix('.').and_then(Space::named).is_none() {
+        if !Variable::starts_with(self.cursor.text()) {
             return self.cursor.skip_statement();
         }
         Variable::parse_statement(&mut self.cursor)?.into_iter().try_for_each(|it| self.declare(it))
@@ -144,6 +150,8 @@ impl<'a> Parser<'a> {
 
     fn declare(&mut self, variable: Variable<'a>) -> Result<()> {
         if variable.space != Space::Register {
+            let index = self.body.names.entry(variable.name).or_default();
+            index.get_or_insert(self.body.variables.len());
             self.body.variables.push(variable);
             return Ok(());
         }
@@ -158,6 +166,7 @@ impl<'a> Parser<'a> {
     fn label(&mut self, name_span: Span) -> Result<()> {
         let (name, index) = (self.body.text(name_span), self.body.labels.len());
         self.scopes.declare_label(name, index);
+        self.body.names.entry(name).or_default();
         self.body.labels.push(Label {
             name,
             span: name_span.to(self.cursor.previous),
@@ -172,7 +181,7 @@ impl<'a> Parser<'a> {
             while entries.is_empty() || self.cursor.at(b',') {
                 self.cursor.advance();
                 self.cursor.take(Token::Word, "a label")?;
-                entries.push(self.cursor.previous);
+                entries.push((self.cursor.previous, self.cursor.series()?));
             }
             self.cursor.require(b';')?;
             self.tables.insert(index, entries);
@@ -216,7 +225,7 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self) -> Result<()> {
         let (first, start) = (self.cursor.span, self.body.terms.len() as u32);
-        let shape = match self.cursor.token {
+        let mut shape = match self.cursor.token {
             Token::Punctuation(b'[') => Shape::Address,
             Token::Punctuation(b'{') => Shape::Vector,
             Token::Punctuation(b'(') => Shape::List,
@@ -233,6 +242,7 @@ impl<'a> Parser<'a> {
                 }
                 Token::Word | Token::Number => self.term(),
                 Token::Punctuation(b',' | b';') if depth == 0 => break,
+                Token::Punctuation(b'[') if depth == 0 => (shape, depth) = (Shape::Address, 1),
                 Token::Punctuation(b'[' | b'{' | b'(') => depth += 1,
                 Token::Punctuation(b']' | b'}' | b')') if depth > 0 => depth -= 1,
                 Token::Punctuation(b']' | b'}' | b')' | b';' | b'@')
@@ -277,17 +287,24 @@ impl<'a> Parser<'a> {
         let Self { cursor, mut body, scopes, branches, tables } = self;
         body.register_count = scopes.register_count as usize;
         for (branch, scope, target) in branches {
-            let resolve = |span: Span| {
-                let name = span.text(cursor.source);
-                let missing = || cursor.error(span, format!("no label is named `{name}`"));
+            let resolve = |span: Span, name: &str| {
+                let missing = || cursor.error(span, format!("no label is named `{name:.80}`"));
                 scopes.label(scope, name).ok_or_else(missing)
             };
-            let targets =
-                tables.get(&resolve(target)?).map_or(&[target][..], Vec::as_slice).to_vec();
-            for target in targets {
-                let label = &mut body.labels[resolve(target)?];
-                label.is_used = true;
-                body.jumps.push((branch, label.position));
+            let table = tables.get(&resolve(target, body.text(target))?);
+            for &(span, series) in table.map_or(&[(target, None)][..], Vec::as_slice) {
+                let stem = body.text(span);
+                for number in 0..series.unwrap_or(1) {
+                    let numbered = series.map(|_| format!("{stem}{number}"));
+                    let label =
+                        &mut body.labels[resolve(span, numbered.as_deref().unwrap_or(stem))?];
+                    label.is_used = true;
+                    body.jumps.push((branch, label.position));
+                }
+                if body.jumps.len() > MAX_JUMPS {
+                    let message = format!("a function is limited to {MAX_JUMPS} ways to branch");
+                    return Err(cursor.error(target, message));
+                }
             }
         }
         Ok(body)

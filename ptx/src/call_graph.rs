@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::body::Body;
+use crate::graph;
 use crate::instruction::{Meaning, Term};
 use crate::module::{Function, Item, Module};
 
@@ -58,19 +59,25 @@ impl<'m> CallGraph<'m> {
         reachable
     }
 
+    /// Every function that any of `bodies` reaches, each after those that it calls unless it is
+    /// recursive.
+    pub fn bottom_up<'b>(&self, bodies: impl Iterator<Item = &'b Body<'b>>) -> Vec<FunctionId> {
+        let roots = bodies.flat_map(|it| self.called_by(it));
+        graph::postorder(self.functions.len(), roots, |it| &self.callees[it])
+    }
+
+    /// For each function, whether it can call itself, directly or through others.
+    pub fn recursive(&self) -> Vec<bool> {
+        let count = self.functions.len();
+        let order = graph::postorder(count, 0..count, |it| &self.callees[it]);
+        graph::cyclic(count, &order, |it| &self.callers[it])
+    }
+
     /// For each function, whether it is recursive or can reach one that is.
     pub fn reach_recursion(&self) -> Vec<bool> {
-        // Peels off the functions whose callees are all gone, which leaves cycles and their
-        // callers.
-        let mut left: Vec<_> = self.callees.iter().map(Vec::len).collect();
-        let mut peeled = Vec::from_iter((0..left.len()).filter(|&id| left[id] == 0));
-        while let Some(callee) = peeled.pop() {
-            for &caller in &self.callers[callee] {
-                left[caller] -= 1;
-                peeled.extend((left[caller] == 0).then_some(caller));
-            }
-        }
-        left.into_iter().map(|calls| calls > 0).collect()
+        let mut reaches = self.recursive();
+        self.propagate(&mut reaches, |caller, &callee| callee && !std::mem::replace(caller, true));
+        reaches
     }
 
     /// Turns a fact about each function into one about all that it can reach. `absorb` merges a

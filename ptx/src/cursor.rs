@@ -70,14 +70,20 @@ impl<'a> Cursor<'a> {
         lexer::integer(self.text()).inspect(|_| _ = self.advance())
     }
 
+    /// Steps over the `<N>` that makes a name stand for that many numbered ones, if it is there.
+    pub fn series(&mut self) -> Result<Option<u64>> {
+        let count = self.eat(b'<').then(|| self.integer()).transpose()?;
+        count.map_or(Ok(()), |_| self.require(b'>'))?;
+        Ok(count)
+    }
+
     /// Steps over the `{ ... }` at the cursor and returns its span.
     pub fn skip_braces(&mut self) -> Result<Span> {
         if !self.at(b'{') {
             return Err(self.expected("`{`"));
         }
-        if !lexer::skip_braces(&mut self.lexer) {
-            return Err(self.error(self.span, "this `{` is never closed"));
-        }
+        let length = lexer::braces_length(self.lexer.remainder().as_bytes());
+        self.lexer.bump(length.ok_or_else(|| self.error(self.span, "this `{` is never closed"))?);
         self.span.end = self.lexer.span().end as u32;
         self.advance();
         Ok(self.previous)
@@ -127,7 +133,8 @@ impl<'a> Cursor<'a> {
     pub fn expected(&self, what: &str) -> ParseError {
         let found = match self.token {
             Token::End => "the end of the input".to_owned(),
-            _ => format!("`{:.40}`", self.text().escape_debug().to_string()),
+            Token::Invalid if self.text().starts_with("/*") => "a comment that never ends".into(),
+            _ => format!("`{}`", String::from_iter(self.text().escape_debug().take(40))),
         };
         self.error(self.span, format!("expected {what}, found {found}"))
     }

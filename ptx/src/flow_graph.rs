@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use crate::body::Body;
+use crate::graph;
 use crate::opcode::Class;
 
 #[derive(Debug, Default)]
@@ -67,52 +68,17 @@ impl FlowGraph {
 
     /// The nodes that the entry reaches, each before its successors unless a cycle forbids it.
     pub fn forward_order(&self) -> Vec<usize> {
-        self.reverse_postorder(0, |node| &node.successors)
-    }
-
-    /// For each node, whether it lies on a cycle that the entry reaches (Kosaraju's algorithm).
-    pub fn cyclic_nodes(&self) -> Vec<bool> {
-        let order = self.forward_order();
-        let mut cyclic = vec![false; self.nodes.len()];
-        let mut component = vec![None; self.nodes.len()];
-        let mut reachable = cyclic.clone();
-        order.iter().for_each(|&node| reachable[node] = true);
-        for root in order {
-            if component[root].is_some() {
-                continue;
-            }
-            component[root] = Some(root);
-            let mut pending = vec![root];
-            while let Some(node) = pending.pop() {
-                for &before in self.nodes[node].predecessors.iter().filter(|&&it| reachable[it]) {
-                    if component[before].is_none() {
-                        component[before] = Some(root);
-                        pending.push(before);
-                    }
-                    cyclic[before] |= component[before] == Some(root);
-                }
-            }
-        }
-        cyclic
-    }
-
-    pub(crate) fn reverse_postorder(&self, root: usize, next: fn(&Node) -> &[usize]) -> Vec<usize> {
-        let mut seen = vec![false; self.nodes.len()];
-        seen[root] = true;
-        let (mut order, mut path) = (Vec::new(), vec![(root, next(&self.nodes[root]).iter())]);
-        while let Some((node, rest)) = path.last_mut() {
-            match rest.find(|&&it| !seen[it]) {
-                Some(&unseen) => {
-                    seen[unseen] = true;
-                    path.push((unseen, next(&self.nodes[unseen]).iter()));
-                }
-                None => {
-                    order.push(*node);
-                    path.pop();
-                }
-            }
-        }
+        let mut order = self.postorder();
         order.reverse();
         order
+    }
+
+    /// For each node, whether it lies on a cycle that the entry reaches.
+    pub fn cyclic_nodes(&self) -> Vec<bool> {
+        graph::cyclic(self.nodes.len(), &self.postorder(), |it| &self.nodes[it].predecessors)
+    }
+
+    fn postorder(&self) -> Vec<usize> {
+        graph::postorder(self.nodes.len(), [0], |it| &self.nodes[it].successors)
     }
 }

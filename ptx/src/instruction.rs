@@ -47,7 +47,7 @@ pub enum Shape {
     Single,
     /// Terms with operators: `-1`, `!%p`, `%r|%p`, `table+4`.
     Expression,
-    /// `[...]`
+    /// `[...]`, or the element of an array: `name[...]`.
     Address,
     /// `{...}`
     Vector,
@@ -138,23 +138,23 @@ impl<'a> Body<'a> {
         else {
             return None;
         };
-        match self.text(operand.span) {
-            "WARP_SZ" => Some(32),
-            text => match text.strip_prefix('-') {
-                Some(magnitude) => crate::lexer::integer(magnitude).map(u64::wrapping_neg),
-                None => crate::lexer::integer(text),
-            },
+        let text = self.text(operand.span);
+        match text.strip_prefix('-') {
+            Some(magnitude) => crate::lexer::integer(magnitude).map(u64::wrapping_neg),
+            None => crate::lexer::integer(text),
         }
     }
 
     /// Splits `[base+offset]` or `base+offset`. The offset is a constant expression, or nothing.
     pub fn base_and_offset(&self, operand: &Operand) -> Option<(Term, &'a str)> {
         let (&base, rest) = self.terms(std::slice::from_ref(operand)).split_first()?;
-        let span =
-            if operand.shape == Shape::Address { operand.span.inside() } else { operand.span };
-        let is_plain = self.text(Span { end: base.span.start, ..span }).trim().is_empty()
-            && rest.iter().all(|it| it.meaning == Meaning::Number);
-        let offset = self.source.get(base.span.end as usize..span.end as usize)?.trim();
+        let before = self.text(Span { end: base.span.start, ..operand.span }).trim();
+        let after = self.text(Span { start: base.span.end, ..operand.span });
+        let (opening, offset) = match operand.shape {
+            Shape::Address => ("[", after.rsplit_once(']')?.0.trim()),
+            _ => ("", after.trim()),
+        };
+        let is_plain = before == opening && rest.iter().all(|it| it.meaning == Meaning::Number);
         let offset = if offset.is_empty() { offset } else { offset.strip_prefix('+')? };
         is_plain.then(|| (base, offset.trim_start()))
     }

@@ -14,6 +14,7 @@ mod cursor;
 mod edit;
 mod error;
 mod flow_graph;
+mod graph;
 mod instruction;
 mod lexer;
 mod location;
@@ -24,6 +25,7 @@ mod scope;
 mod span;
 mod uniformity;
 mod variable;
+mod worklist;
 
 pub use body::{Body, Label};
 pub use call_graph::{CallGraph, FunctionId};

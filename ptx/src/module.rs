@@ -1,10 +1,14 @@
 //! The top level of a PTX file.
 
+use rustc_hash::FxHashMap;
+
 use crate::cursor::Cursor;
 use crate::error::{ParseError, Result};
 use crate::lexer::Token;
 use crate::span::Span;
 use crate::variable::{Space, Variable, skip_attribute};
+
+const LINKAGES: [&str; 4] = [".visible", ".weak", ".extern", ".common"];
 
 #[derive(Debug)]
 pub struct Module<'a> {
@@ -16,6 +20,7 @@ pub struct Module<'a> {
     pub address_bits: u64,
     /// Everything in the source but white space and comments, in order.
     pub items: Vec<(Span, Item<'a>)>,
+    spaces: FxHashMap<&'a str, Space>,
 }
 
 #[derive(Debug)]
@@ -81,13 +86,14 @@ impl<'a> Module<'a> {
         if cursor.text() != ".version" {
             return Err(cursor.expected("`.version`, which starts a PTX module"));
         }
-        let mut module =
-            Self { source, version: (0, 0), architecture: 0, address_bits: 32, items: Vec::new() };
+        let (version, architecture, items, spaces) = Default::default();
+        let mut module = Self { source, version, architecture, address_bits: 32, items, spaces };
         while cursor.token != Token::End {
             let first = cursor.span;
             let item = module.parse_item(&mut cursor)?;
             module.items.push((first.to(cursor.previous), item));
         }
+        module.spaces = module.variables().map(|it| (it.name, it.space)).collect();
         Ok(module)
     }
 
@@ -110,11 +116,13 @@ impl<'a> Module<'a> {
         })
     }
 
+    /// The state space of the variable of that name.
+    pub fn space_of(&self, variable: &str) -> Option<Space> {
+        self.spaces.get(variable).copied()
+    }
+
     fn parse_item(&mut self, cursor: &mut Cursor<'a>) -> Result<Item<'a>> {
-        let linkage = match cursor.text() {
-            ".visible" | ".weak" | ".extern" | ".common" => cursor.advance(),
-            _ => "",
-        };
+        let linkage = if LINKAGES.contains(&cursor.text()) { cursor.advance() } else { "" };
         if cursor.eat(b';') {
             return Ok(Item::Other);
         }
@@ -123,7 +131,7 @@ impl<'a> Module<'a> {
         }
         match cursor.text() {
             ".entry" | ".func" => return Function::parse(cursor, linkage).map(Item::Function),
-            space if Space::named(&space[1..]).is_some() => {
+            first if Variable::starts_with(first) => {
                 return Variable::parse_statement(cursor).map(Item::Variables);
             }
             _ => {}
@@ -135,16 +143,23 @@ impl<'a> Module<'a> {
                     .and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()))
                     .ok_or_else(|| cursor.expected("a version such as 8.0"))?;
                 cursor.advance();
+                if cursor.text() != ".target" {
+                    return Err(cursor.expected("`.target`"));
+                }
             }
             ".target" => loop {
-                if let Some(name) = cursor.take(Token::Word, "a target")?.strip_prefix("sm_") {
+                let target = cursor.take(Token::Word, "a target")?;
+                if let Some(("sm" | "compute", name)) = target.split_once('_') {
                     self.architecture = name.trim_end_matches(['a', 'f']).parse().unwrap_or(0);
                 }
                 if !cursor.eat(b',') {
                     break;
                 }
             },
-            ".address_size" => self.address_bits = cursor.integer()?,
+            ".address_size" if matches!(cursor.text(), "32" | "64") => {
+                self.address_bits = cursor.integer()?
+            }
+            ".address_size" => return Err(cursor.expected("32 or 64")),
             ".file" => {
                 let (index, path) = (cursor.eat_integer(), cursor.text().trim_matches('"'));
                 cursor.skip_arguments();
@@ -186,7 +201,7 @@ impl<'a> Function<'a> {
         let name_span = cursor.previous;
         let (parameters, parameter_list) = parse_parameters(cursor)?;
         let mut directives = Vec::new();
-        while cursor.token == Token::Directive {
+        while cursor.token == Token::Directive && !starts_item(cursor.text()) {
             let first = cursor.span;
             let name = cursor.advance();
             cursor.skip_arguments();
@@ -196,7 +211,9 @@ impl<'a> Function<'a> {
             directives.push(Directive { name, span: first.to(cursor.previous) });
         }
         let signature = keyword.to(cursor.previous);
-        let body = if cursor.eat(b';') { None } else { Some(cursor.skip_braces()?) };
+        // A declaration needs no semicolon before the next item.
+        let is_declaration = cursor.eat(b';') || starts_item(cursor.text());
+        let body = if is_declaration { None } else { Some(cursor.skip_braces()?) };
         Ok(Self {
             kind,
             linkage,
@@ -210,6 +227,12 @@ impl<'a> Function<'a> {
             body,
         })
     }
+}
+
+fn starts_item(directive: &str) -> bool {
+    LINKAGES.contains(&directive)
+        || matches!(directive, ".entry" | ".func" | ".alias" | ".file" | ".section")
+        || Variable::starts_with(directive)
 }
 
 fn parse_parameters<'a>(cursor: &mut Cursor<'a>) -> Result<(Vec<Variable<'a>>, Span)> {

@@ -112,6 +112,7 @@ impl<'a> Opcode<'a> {
         match self.class {
             Class::Barrier => self.has("red"),
             Class::Collective => self.name != "bar",
+            Class::BlockState => self.name != "stackrestore" && !self.has("dealloc"),
             Class::Hint | Class::AsyncCopy | Class::Branch | Class::BranchTable => false,
             _ => true,
         }

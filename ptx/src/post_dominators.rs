@@ -1,65 +1,180 @@
-//! Post-dominators, by the iterative algorithm of Cooper, Harvey and Kennedy.
+//! Post-dominators, by the algorithm of Lengauer and Tarjan, and the control that follows from them.
 //!
 //! Paths that never reach the exit do not count: a trap ends the whole launch, so a branch to one
 //! does not make the code after it conditional.
 
 use crate::flow_graph::FlowGraph;
 
+/// Nodes are numbered in the order in which a search back from the exit finds them. So the exit is
+/// 0, and a node's post-dominators have lower numbers than it has.
 #[derive(Debug)]
 pub struct PostDominators {
-    /// Each node's immediate post-dominator. The exit is its own.
-    parents: Vec<Option<usize>>,
-    order: Vec<usize>,
+    numbers: Vec<Option<usize>>,
+    /// By number: the node, and the number of its immediate post-dominator.
+    nodes: Vec<usize>,
+    parents: Vec<usize>,
 }
 
 impl PostDominators {
     pub fn new(graph: &FlowGraph) -> Self {
-        let order = graph.reverse_postorder(graph.exit(), |node| &node.predecessors);
-        let mut rank = vec![0; graph.nodes.len()];
-        order.iter().enumerate().for_each(|(position, &node)| rank[node] = position);
-        let mut parents = vec![None; graph.nodes.len()];
-        parents[graph.exit()] = Some(graph.exit());
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for &node in &order[1..] {
-                let meet = |mut a: usize, mut b: usize| {
-                    while a != b {
-                        let deeper = if rank[a] > rank[b] { &mut a } else { &mut b };
-                        *deeper = parents[*deeper].expect("only visited nodes are met");
-                    }
-                    a
-                };
-                let successors = graph.nodes[node].successors.iter().copied();
-                let parent = successors.filter(|&it| parents[it].is_some()).reduce(meet);
-                changed |= std::mem::replace(&mut parents[node], parent) != parent;
+        let (mut numbers, mut nodes, mut finders) = (vec![None; graph.nodes.len()], vec![], vec![]);
+        let mut pending = vec![(graph.exit(), 0)];
+        while let Some((node, finder)) = pending.pop() {
+            if numbers[node].is_none() {
+                numbers[node] = Some(nodes.len());
+                pending.extend(graph.nodes[node].predecessors.iter().map(|&it| (it, nodes.len())));
+                nodes.push(node);
+                finders.push(finder);
             }
         }
-        Self { parents, order }
+
+        let mut forest = Forest::new(finders.clone());
+        let (mut parents, mut waiting) = (vec![0; nodes.len()], vec![Vec::new(); nodes.len()]);
+        for at in (1..nodes.len()).rev() {
+            for number in std::mem::take(&mut waiting[at]) {
+                let lowest = forest.lowest(number, at);
+                parents[number] = if forest.semi[lowest] < at { lowest } else { at };
+            }
+            for next in graph.nodes[nodes[at]].successors.iter().filter_map(|&it| numbers[it]) {
+                let lowest = forest.lowest(next, at);
+                forest.semi[at] = forest.semi[at].min(forest.semi[lowest]);
+            }
+            waiting[forest.semi[at]].push(at);
+        }
+        for at in 1..nodes.len() {
+            if parents[at] != forest.semi[at] {
+                parents[at] = parents[parents[at]];
+            }
+        }
+        Self { numbers, nodes, parents }
     }
 
     pub fn reaches_exit(&self, node: usize) -> bool {
-        self.parents[node].is_some()
+        self.numbers[node].is_some()
     }
 
     /// The first node after `node` that every path to the exit passes.
     pub fn immediate(&self, node: usize) -> Option<usize> {
-        self.parents[node].filter(|&parent| parent != node)
+        self.numbers[node].filter(|&it| it != 0).map(|it| self.nodes[self.parents[it]])
     }
 
     /// The nodes that reach the exit, each after its post-dominators.
     pub fn backward_order(&self) -> &[usize] {
-        &self.order
+        &self.nodes
+    }
+}
+
+/// The tree of the search, by number, whose paths are shortened as they are followed.
+struct Forest {
+    ancestors: Vec<usize>,
+    /// Each one's semidominator, once that is known.
+    semi: Vec<usize>,
+    /// The one with the lowest of those, on the way from each up to its ancestor.
+    lowest: Vec<usize>,
+}
+
+impl Forest {
+    fn new(ancestors: Vec<usize>) -> Self {
+        let own = Vec::from_iter(0..ancestors.len());
+        Self { ancestors, semi: own.clone(), lowest: own }
     }
 
-    /// The nodes that run, or do not, depending on the branch that ends `node`.
-    pub fn controlled_by(&self, graph: &FlowGraph, node: usize) -> impl Iterator<Item = usize> {
-        let join = self.immediate(node);
-        let successors = graph.nodes[node].successors.iter();
-        let ways = successors.copied().filter(|&it| self.reaches_exit(it));
+    /// Of `from` and its ancestors that are numbered above `bound`, the one with the lowest
+    /// semidominator. The bound must never rise.
+    fn lowest(&mut self, from: usize, bound: usize) -> usize {
+        let way = std::iter::successors(Some(from), |&it| Some(self.ancestors[it]));
+        let way = Vec::from_iter(way.take_while(|&it| self.ancestors[it] > bound));
+        for &at in way.iter().rev() {
+            let ancestor = self.ancestors[at];
+            if self.semi[self.lowest[ancestor]] < self.semi[self.lowest[at]] {
+                self.lowest[at] = self.lowest[ancestor];
+            }
+            self.ancestors[at] = self.ancestors[ancestor];
+        }
+        self.lowest[from]
+    }
+}
+
+/// The nodes that run, or do not, depending on any of a growing set of branches. To list them for
+/// each branch would take quadratic time in nested loops.
+pub(crate) struct Controlled<'c> {
+    graph: &'c FlowGraph,
+    tree: &'c PostDominators,
+    /// By number, for a member: a post-dominator, up to which all the others are members too.
+    until: Vec<Option<usize>>,
+}
+
+impl<'c> Controlled<'c> {
+    pub fn new(graph: &'c FlowGraph, tree: &'c PostDominators) -> Self {
+        Self { graph, tree, until: vec![None; tree.nodes.len()] }
+    }
+
+    /// Adds the branch that ends `node`, and visits the new members.
+    pub fn add(&mut self, node: usize, mut visit: impl FnMut(usize)) {
+        let PostDominators { numbers, nodes, parents } = self.tree;
+        let Some(join) = numbers[node].map(|it| parents[it]) else { return };
         // With one way to the exit, that way's first node is the join.
-        ways.flat_map(move |first| {
-            std::iter::successors(Some(first), |&it| self.immediate(it))
-                .take_while(move |&it| Some(it) != join)
-        })
+        for mut at in self.graph.nodes[node].successors.iter().filter_map(|&it| numbers[it]) {
+            while at > join {
+                let next = self.until[at].unwrap_or_else(|| {
+                    visit(nodes[at]);
+                    parents[at]
+                });
+                self.until[at] = Some(next.min(join));
+                at = next;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::{Node, graph};
+
+    fn random_graph(rng: &mut fastrand::Rng) -> FlowGraph {
+        let count = rng.usize(2..24);
+        let mut nodes = Vec::from_iter((0..count).map(|_| Node::default()));
+        for from in 0..count - 1 {
+            let jumps = Vec::from_iter((0..rng.u8(..3)).map(|_| rng.usize(..count)));
+            for to in jumps.into_iter().chain((rng.u8(..4) > 0).then_some(from + 1)) {
+                nodes[from].successors.push(to);
+                nodes[to].predecessors.push(from);
+            }
+        }
+        FlowGraph { nodes }
+    }
+
+    #[test]
+    fn random_graphs_agree_with_the_definitions() {
+        for seed in 0..3000 {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let graph = random_graph(rng);
+            let (tree, count) = (PostDominators::new(&graph), graph.nodes.len());
+            let escapes = |from, without| {
+                let next =
+                    |it: usize| if it == without { &[][..] } else { &graph.nodes[it].successors };
+                without != graph.exit()
+                    && graph::postorder(count, [from], next).contains(&graph.exit())
+            };
+            let must_pass = |from, through| escapes(from, count) && !escapes(from, through);
+            let (mut controlled, mut found) = (Controlled::new(&graph, &tree), Vec::new());
+            let mut expected = BTreeSet::new();
+            for node in (0..count).map(|_| rng.usize(..count)) {
+                let chain = std::iter::successors(tree.immediate(node), |&it| tree.immediate(it));
+                let strict = BTreeSet::from_iter(chain);
+                let defined = (0..count).filter(|&it| it != node && must_pass(node, it));
+                assert_eq!(strict, defined.collect(), "seed {seed}");
+
+                controlled.add(node, |it| found.push(it));
+                let ways = &graph.nodes[node].successors;
+                let on_a_way = (0..count).filter(|&it| ways.iter().any(|&way| must_pass(way, it)));
+                expected.extend(on_a_way.filter(|it| !strict.contains(it)));
+                found.sort_unstable();
+                assert!(found.iter().eq(&expected), "seed {seed}");
+            }
+        }
     }
 }

@@ -33,7 +33,7 @@ impl Space {
 
 #[derive(Clone, Debug)]
 pub struct Variable<'a> {
-    /// From the state space to the end of this name's dimensions or initial value.
+    /// From the start of its declaration to the end of this name's dimensions or initial value.
     pub span: Span,
     pub space: Space,
     /// The element type, such as `.b32`.
@@ -50,27 +50,33 @@ pub struct Variable<'a> {
 }
 
 impl<'a> Variable<'a> {
+    /// Whether a declaration may start with this directive.
+    pub(crate) fn starts_with(directive: &str) -> bool {
+        matches!(directive, ".align" | ".attribute")
+            || directive.strip_prefix('.').and_then(Space::named).is_some()
+    }
+
     /// Parses up to the end of the first name of a declaration.
     pub(crate) fn parse(cursor: &mut Cursor<'a>) -> Result<Self> {
-        let span = cursor.span;
-        let space = cursor.text().strip_prefix('.').and_then(Space::named);
-        let space = space.ok_or_else(|| cursor.expected("a state space"))?;
-        cursor.advance();
+        let (span, mut space) = (cursor.span, None);
         let (mut element, mut lanes, mut align, mut is_pointer) = ("", 1, 1, false);
         while cursor.token == Token::Directive {
             match cursor.advance() {
                 // After `.ptr`, the alignment is that of the memory pointed to.
                 ".align" if is_pointer => _ = cursor.integer()?,
-                ".align" => align = cursor.integer()?,
+                ".align" => align = cursor.integer()?.max(align),
                 ".ptr" => is_pointer = true,
                 ".attribute" => skip_attribute(cursor)?,
                 ".v2" => lanes = 2,
                 ".v4" => lanes = 4,
                 ".v8" => lanes = 8,
+                name if space.is_none() => space = Space::named(&name[1..]),
                 name if element.is_empty() => element = name,
                 _ => {}
             }
         }
+        let space =
+            space.ok_or_else(|| cursor.error(span, "this declaration has no state space"))?;
         let align = align.max(element_bytes(element) * lanes);
         let (name, series, bytes, initial_value) = Default::default();
         Self { span, space, element, lanes, name, series, align, bytes, initial_value }
@@ -90,11 +96,7 @@ impl<'a> Variable<'a> {
     /// Parses a name with its dimensions and initial value, as a variable of this one's type.
     fn named(&self, cursor: &mut Cursor<'a>) -> Result<Self> {
         let name = cursor.take(Token::Word, "a name")?;
-        let mut series = None;
-        if cursor.eat(b'<') {
-            series = Some(cursor.integer()?);
-            cursor.require(b'>')?;
-        }
+        let series = cursor.series()?;
         let mut bytes = element_bytes(self.element) * self.lanes;
         while cursor.eat(b'[') {
             bytes = if cursor.at(b']') { 0 } else { bytes.saturating_mul(cursor.integer()?) };

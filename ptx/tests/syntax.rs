@@ -1,6 +1,6 @@
 //! The parser loses nothing, and says where input goes wrong.
 
-use smcc_ptx::{Body, Class, Edits, FlowGraph, Module, ParseError, Span};
+use smcc_ptx::{Body, Class, Edits, FlowGraph, Module, ParseError, Space, Span};
 
 const HEADER: &str = ".version 8.0\n.target sm_90a, debug\n.address_size 64\n";
 
@@ -63,6 +63,9 @@ fn errors_have_a_line_and_a_column() {
             ".entry k() { .reg .b32 %r<99999999>; }",
             "4:14: a function is limited to 16777216 registers",
         ),
+        (".global .u32 a /* /*", "4:16: expected `;`, found a comment that never ends"),
+        (".visible .entry k()", "4:20: expected `{`, found the end of the input"),
+        (".address_size 6", "4:15: expected 32 or 64, found `6`"),
         ("stray", "4:1: expected a directive, found `stray`"),
     ] {
         assert_eq!(parse_all(&format!("{HEADER}{text}")).unwrap_err().to_string(), error);
@@ -102,5 +105,37 @@ fn modifiers_may_be_spaced() {
     with_body(".reg .b32 r; ld .volatile /* x */ .global.b32 r, [0]; bar .warp.sync -1;", |body| {
         assert!(body.instructions[0].opcode.observes_other_threads());
         assert_eq!(body.instructions[1].opcode.class, Class::Collective);
+    });
+}
+
+/// ptxas takes each of these.
+#[test]
+fn rare_forms_are_read() {
+    for text in [
+        "# 1 \"a.ptx\" 1 3\n.entry k() {\n#line 5 \"}.cu\"\nret; }",
+        ".file 1 \"C:\\a\\\"\n.entry k() { .pragma \"a\\\"; }\x1A",
+        ".extern .func f()\n.extern .func g() .noreturn\n.entry k() {}",
+        ".global .u32 a[WARP_SZ]; .entry k() { .reg .b32 r; mov.b32 r, 7 % 3; /***/ /*/}*/ }",
+    ] {
+        let source = format!("{HEADER}{text}");
+        assert_eq!(parse_all(&source), Ok(()), "{text}");
+        assert_eq!(Module::parse(&source).unwrap().kernels().count(), 1, "{text}");
+    }
+    let source = ".version 8.0 .target compute_90 .align 16 .shared .b8 tile[64];";
+    let module = Module::parse(source).unwrap();
+    let tile = module.variables().map(|it| (it.space, it.align, it.bytes)).next();
+    assert_eq!((module.architecture, tile), (90, Some((Space::Shared, 16, 64))));
+
+    let table = ".reg .b32 i; t: .branchtargets L<2>, M; brx.idx i, t; M: ret; L1: ret; L0: ret;";
+    assert_eq!(with_body(table, |body| Vec::from_iter(body.targets(0))), [3, 2, 1]);
+}
+
+#[test]
+fn an_address_is_read_in_any_of_its_forms() {
+    with_body(".reg .b64 a, v; st.global.u64 table[a], v; ld.u64 v, [a+8].unified;", |body| {
+        let [store, load] = &body.instructions[..] else { panic!() };
+        assert_eq!((body.reads(store).count(), body.writes(store).count()), (2, 0));
+        let offset = |it, at: usize| body.base_and_offset(&body.operands(it)[at]).map(|it| it.1);
+        assert_eq!((offset(store, 0), offset(load, 1)), (None, Some("8")));
     });
 }

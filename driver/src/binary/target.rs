@@ -21,7 +21,7 @@ pub enum Features {
 
 impl Target {
     pub fn named(name: &str) -> Option<Self> {
-        let name = name.strip_prefix("sm_")?;
+        let name = name.strip_prefix("sm_").or(name.strip_prefix("compute_"))?;
         let number = name.trim_end_matches(char::is_alphabetic);
         let features = match &name[number.len()..] {
             "" => Features::Common,

@@ -18,7 +18,7 @@ mod needs;
 mod refusal;
 mod variables;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_abi::companion::Companion;
 use smcc_abi::probe::Manifest;
 use smcc_ptx::{Body, Edits, Function, Item, Module, ParseError, Space, Span, Variable};
@@ -44,9 +44,9 @@ pub struct Detached {
 impl Detached {
     /// Lists the kernels whose copies were left out as not probed.
     pub fn amend(&self, manifest: &mut Manifest) {
-        for (entry, reason) in &self.left_out {
-            let mut kernels = manifest.kernels.iter_mut();
-            if let Some(kernel) = kernels.find(|it| it.entry.as_ref() == Ok(entry)) {
+        let reasons: FxHashMap<_, _> = self.left_out.iter().map(|(it, why)| (it, why)).collect();
+        for kernel in &mut manifest.kernels {
+            if let Some(&reason) = kernel.entry.as_ref().ok().and_then(|it| reasons.get(it)) {
                 kernel.entry = Err(reason.clone());
             }
         }
@@ -69,19 +69,22 @@ pub fn run(source: &str) -> Result<Detached, ParseError> {
 
     // A copy comes before its twin, which needs no more than it but for copies of functions.
     let (mut all, mut left_out) = (Needs::default(), Vec::new());
-    let mut bodies = Vec::new();
+    let (mut bodies, mut is_left_out) = (Vec::new(), FxHashSet::default());
     for ((kernel, body), needs) in kernels.iter().zip(needs) {
-        let fits = |it: &Needs<'_>| it.shared.union(&all.shared).count() <= TABLE_ENTRIES;
-        match needs {
-            _ if left_out
-                .iter()
-                .any(|(it, _): &(String, _)| Some(&**it) == copy_of(kernel.name)) => {}
-            Ok(needs) if fits(&needs) => {
+        let fits = |it: &Needs<'_>| {
+            let new = it.shared.iter().filter(|&it| !all.shared.contains(it));
+            all.shared.len() + new.count() <= TABLE_ENTRIES
+        };
+        match needs.and_then(|it| if fits(&it) { Ok(it) } else { Err(Refusal::ManyVariables) }) {
+            _ if copy_of(kernel.name).is_some_and(|it| is_left_out.contains(it)) => {}
+            Ok(needs) => {
                 all.absorb(needs);
                 bodies.push((*kernel, body));
             }
-            Ok(_) => left_out.push((kernel.name.to_owned(), Refusal::ManyVariables.to_string())),
-            Err(refusal) => left_out.push((kernel.name.to_owned(), refusal.to_string())),
+            Err(refusal) => {
+                is_left_out.insert(kernel.name);
+                left_out.push((kernel.name.to_owned(), refusal.to_string()));
+            }
         }
     }
     let called = all.functions.iter().map(|&id| &survey.calls.functions[id]);

@@ -210,8 +210,7 @@ pub(super) fn dimensions(opcode: Opcode<'_>) -> Option<[u64; 3]> {
 
 fn space_of_variable(module: &Module<'_>, body: &Body<'_>, term: &Term) -> Option<ptx::Space> {
     let name = (term.meaning == Meaning::Symbol).then(|| body.text(term.span))?;
-    let variable = body.variables.iter().find(|it| it.name == name).map(|it| it.space);
-    let variable = variable.or_else(|| Some(module.variables().find(|it| it.name == name)?.space));
+    let variable = body.variable(name).map(|it| it.space).or_else(|| module.space_of(name));
     Some(variable.unwrap_or(ptx::Space::Parameter))
 }
 

@@ -13,28 +13,31 @@ use super::Job;
 
 /// Those of the job's names that are not `present`.
 pub(super) fn declare(job: &Job<'_>, present: &FxHashSet<&str>) -> String {
-    let new = all(job).filter(|(_, alias)| !present.contains(alias.as_str()));
+    let all = job.survey.module.variables().filter_map(|it| Some((it, alias(job, it)?)));
+    let new = all.filter(|(_, alias)| !present.contains(alias.as_str()));
     new.map(|(it, alias)| format!("\n.extern .shared .align {} .b8 {alias}[];\n", it.align))
         .collect()
 }
 
 /// Puts them in the statements of a copy of `body`.
 pub(super) fn rename(job: &Job<'_>, body: &Body<'_>, statements: String) -> String {
+    let variables = &job.survey.shared_variables;
+    if variables.is_empty() || !job.has(&Hook::BlockEnd) {
+        return statements;
+    }
     let ends_word = |it: char| !it.is_ascii_alphanumeric() && !"_$%.".contains(it);
-    all(job).filter(|(it, _)| !body.declares(it.name)).fold(statements, |text, (it, alias)| {
-        let pieces =
-            text.split_inclusive(ends_word).map(|piece| match piece.strip_prefix(it.name) {
-                Some(end) if end.starts_with(ends_word) => [&alias, end],
-                _ => [piece, ""],
-            });
-        pieces.flatten().collect()
-    })
+    let mut text = String::new();
+    for piece in statements.split_inclusive(ends_word) {
+        let word = piece.trim_end_matches(ends_word);
+        let variable = variables.get(word).filter(|_| !body.declares(word));
+        let alias = variable.and_then(|it| alias(job, it));
+        text.extend([alias.as_deref().unwrap_or(word), &piece[word.len()..]]);
+    }
+    text
 }
 
-fn all<'j>(job: &'j Job<'_>) -> impl Iterator<Item = (&'j Variable<'j>, String)> {
-    let variables = job.has(&Hook::BlockEnd).then(|| job.survey.module.variables());
-    let dynamic =
-        variables.into_iter().flatten().filter(|it| it.space == Space::Shared && it.bytes == 0);
-    let originals = dynamic.filter(|it| Companion::parse(it.name).is_none());
-    originals.map(|it| (it, job.name(it.name, 0, ())))
+fn alias(job: &Job<'_>, variable: &Variable<'_>) -> Option<String> {
+    let Variable { name, space, bytes, .. } = *variable;
+    let is_dynamic = space == Space::Shared && bytes == 0 && Companion::parse(name).is_none();
+    (is_dynamic && job.has(&Hook::BlockEnd)).then(|| job.name(name, 0, ()))
 }

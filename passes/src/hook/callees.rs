@@ -75,13 +75,9 @@ impl Callees {
         let sites = triggers.iter().flat_map(Triggers::sites).collect();
         let mut callees = Self { sites, copies: BTreeMap::new(), matters };
 
-        // A function that does not recurse reaches more functions than any that it calls.
-        let wanted: BTreeSet<_> = kernels.flat_map(|it| calls.reachable_from(it)).collect();
-        let reach = |id: FunctionId| (id, calls.reachable_from(&calls.functions[id].1));
-        let mut order = Vec::from_iter(wanted.into_iter().map(reach));
-        order.sort_by_key(|(id, reachable)| (!reachable.contains(id), reachable.len()));
-        for (id, reachable) in order {
-            let copy = match reachable.contains(&id) {
+        let is_recursive = calls.recursive();
+        for id in calls.bottom_up(kernels) {
+            let copy = match is_recursive[id] {
                 true => Err(Refusal::Recursion),
                 false => callees.copy(job, id, &triggers[id]),
             };
@@ -99,13 +95,25 @@ impl Callees {
         let (function, body) = &job.survey.calls.functions[id];
         let name = job.name(function.name, function.parameters.len(), ());
         let called = Reach::of_calls(job, self, body);
-        let (statements, mut reach) =
+        let (statements, reach) =
             splice::run(job, self, &self.sites, body, triggers, called, Ending::Return)?;
-        reach.calls.insert(id);
         let parameters = Vec::from_iter(reach.carried.iter().map(|it| it.declaration()));
         let signature =
             copy::signature(body.source, function, &name, &parameters, Edits::default());
         Ok(Callee { name, signature, statements, reach })
+    }
+
+    /// Adds the calls and omissions of all the copies that a kernel's `reach` leads to. To keep
+    /// those for each function would take memory in the square of the depth of calls.
+    pub fn complete(&self, mut reach: Reach) -> Reach {
+        let mut pending = Vec::from_iter(reach.calls.iter().copied());
+        while let Some(id) = pending.pop() {
+            if let Ok(callee) = &self.copies[&id] {
+                pending.extend(callee.reach.calls.iter().filter(|&&it| reach.calls.insert(it)));
+                reach.omissions.extend(callee.reach.omissions.iter().cloned());
+            }
+        }
+        reach
     }
 
     /// The copies of the `called` functions, but for those whose names are `present`.

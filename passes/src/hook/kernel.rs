@@ -60,7 +60,7 @@ fn write(
     if !copy::parameters_fit(survey.module, kernel, extras.iter().map(|it| (it.1, it.1))) {
         return Err(Refusal::ParameterSpace);
     }
-    let called = Reach::of_calls(job, callees, body);
+    let called = callees.complete(Reach::of_calls(job, callees, body));
     let has_shared = |&id: &FunctionId| {
         survey.calls.functions[id].1.variables.iter().any(|it| it.space == Space::Shared)
     };

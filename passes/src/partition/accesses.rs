@@ -34,7 +34,9 @@ bitflags! {
 
 /// In the order of the body. Callees are not searched, and probes do not count.
 pub(super) fn find(body: &Body<'_>) -> Vec<Access> {
-    let registers = sources_of_registers(body);
+    let registers = body.propagate(Sources::empty(), |instruction, registers| {
+        of_result(body, instruction, of_terms(body, registers, body.inputs(instruction)))
+    });
     let access = |(at, instruction)| {
         let (address, bytes) = address_and_bytes(body, instruction)?;
         let sources = of_terms(body, &registers, body.terms(std::slice::from_ref(address)));
@@ -68,36 +70,13 @@ fn address_and_bytes<'b>(
     }
 }
 
-fn sources_of_registers(body: &Body<'_>) -> Vec<Sources> {
-    let mut registers = vec![Sources::empty(); body.register_count];
-    let mut is_read = vec![false; body.register_count];
-    // One sweep is enough, unless a register gains a source after it was read.
-    let mut is_stale = true;
-    while std::mem::take(&mut is_stale) {
-        for instruction in &body.instructions {
-            let (outputs, inputs) = body.outputs_and_inputs(instruction);
-            let (outputs, inputs) = (body.terms(outputs), body.terms(inputs));
-            inputs.iter().filter_map(Term::register).for_each(|it| is_read[it.index()] = true);
-            if outputs.is_empty() {
-                continue;
-            }
-            let result = of_result(body, instruction, of_terms(body, &registers, inputs));
-            for output in outputs.iter().filter_map(Term::register).map(|it| it.index()) {
-                is_stale |= is_read[output] && !registers[output].contains(result);
-                registers[output] |= result;
-            }
-        }
-    }
-    registers
-}
-
 fn of_result(body: &Body<'_>, instruction: &Instruction<'_>, inputs: Sources) -> Sources {
     let opcode = instruction.opcode;
     let loaded = (inputs - Sources::OTHER_SPACE) | Sources::MEMORY;
     // Each thread may get a value of its own, even from one address.
     let private = loaded | Sources::THREAD;
     // The parameters that a body declares carry the results of its calls.
-    let is_own = |term: &Term| body.variables.iter().any(|it| it.name == body.text(term.span));
+    let is_own = |term: &Term| body.variable(body.text(term.span)).is_some();
     match opcode.class {
         Class::Load => match opcode.space() {
             Some(Space::Parameter) if !body.inputs(instruction).iter().any(is_own) => inputs,

@@ -116,17 +116,9 @@ fn varies_by_block(body: &Body<'_>) -> Vec<bool> {
 
 /// For each register, whether it depends on anything but literals.
 pub(crate) fn varying(body: &Body<'_>) -> Vec<bool> {
-    let mut varies = vec![false; body.register_count];
-    let mut changed = true;
-    while std::mem::take(&mut changed) {
-        for it in &body.instructions {
-            let is_varying = it.opcode.class != Class::Arithmetic
-                || body.inputs(it).iter().any(|term| term.meaning == Meaning::Special)
-                || body.reads(it).any(|it| varies[it.index()]);
-            for register in body.writes(it).filter(|_| is_varying) {
-                changed |= !std::mem::replace(&mut varies[register.index()], true);
-            }
-        }
-    }
-    varies
+    body.propagate(false, |it, varies| {
+        it.opcode.class != Class::Arithmetic
+            || body.inputs(it).iter().any(|term| term.meaning == Meaning::Special)
+            || body.reads(it).any(|it| varies[it.index()])
+    })
 }

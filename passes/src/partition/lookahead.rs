@@ -173,7 +173,7 @@ fn first_loads(source: &Source<'_>) -> (Vec<usize>, Vec<usize>) {
                     match term.meaning {
                         Meaning::Special => copy::stand_in(text).is_some() || text.contains("tid."),
                         // The body's own variables are not in scope ahead of it.
-                        Meaning::Symbol => !body.variables.iter().any(|it| it.name == text),
+                        Meaning::Symbol => body.variable(text).is_none(),
                         _ => true,
                     }
                 });

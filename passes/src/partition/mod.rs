@@ -192,5 +192,7 @@ pub(crate) fn in_order<T: Sync, U: Send>(
     items: &[T],
     map: impl Fn(&T) -> Result<U, ParseError> + Sync + Send,
 ) -> Result<Vec<U>, ParseError> {
-    items.par_iter().map(map).collect::<Vec<_>>().into_iter().collect()
+    // An error counts the lines before it, so to find them all would take quadratic time.
+    let all: Result<_, _> = items.par_iter().map(&map).collect();
+    all.or_else(|_| items.iter().map(map).collect())
 }

@@ -7,13 +7,16 @@
 mod transfer;
 mod value;
 
+use rustc_hash::FxHashSet;
+
 use self::transfer::Transfer;
 use self::value::Value;
 use crate::body::Body;
 use crate::flow_graph::FlowGraph;
 use crate::instruction::{Instruction, Register};
 use crate::module::Function;
-use crate::post_dominators::PostDominators;
+use crate::post_dominators::{Controlled, PostDominators};
+use crate::worklist::Worklist;
 
 /// The largest group of threads that is sure to agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,44 +59,35 @@ impl Uniformity {
             registers: vec![(Value::Undefined, Variance::Block); body.register_count],
             control: (0..graph.nodes.len()).map(at_first).collect(),
         };
-        let parameters = &Vec::from_iter(kernel.parameters.iter().map(|it| it.name));
-        let order = graph.forward_order();
-        // An instruction is taken again only if a register that it reads, or its control, has changed.
-        let (mut clock, mut changed) = (0_u64, true);
-        let mut changed_at = vec![0; body.register_count];
-        let mut taken = vec![(0, Variance::Block); body.instructions.len()];
-        while std::mem::take(&mut changed) {
-            for &node in &order {
-                let range = graph.nodes[node].instructions.clone();
-                let instructions = &body.instructions[range.clone()];
-                for (instruction, (at, under)) in instructions.iter().zip(&mut taken[range]) {
-                    let is_current = *at > 0
-                        && *under == known.control[node]
-                        && body.reads(instruction).all(|it| changed_at[it.index()] < *at);
-                    if is_current {
-                        continue;
-                    }
-                    clock += 1;
-                    (*at, *under) = (clock, known.control[node]);
-                    let value =
-                        Transfer { body, known: &known, rows, parameters }.result(instruction);
-                    let control = known.of_instruction(node, instruction);
-                    for register in body.writes(instruction) {
-                        let old = known.registers[register.index()];
-                        let new = (old.0.join(value), old.1.max(control));
-                        known.registers[register.index()] = new;
-                        if new != old {
-                            (changed_at[register.index()], changed) = (clock, true);
-                        }
-                    }
+        let parameters = &FxHashSet::from_iter(kernel.parameters.iter().map(|it| it.name));
+        let mut divided = [Variance::Warp, Variance::Thread]
+            .map(|variance| (variance, Controlled::new(graph, post_dominators)));
+        let within = |node: usize| graph.nodes[node].instructions.clone();
+        let nodes =
+            Vec::from_iter((0..graph.nodes.len()).flat_map(|it| within(it).map(move |_| it)));
+        let mut work = Worklist::new(body, graph.forward_order().into_iter().flat_map(within));
+        while let Some(at) = work.take() {
+            let (instruction, node) = (&body.instructions[at], nodes[at]);
+            let value = Transfer { body, known: &known, rows, parameters }.result(instruction);
+            let control = known.of_instruction(node, instruction);
+            for register in body.writes(instruction) {
+                let old = known.registers[register.index()];
+                let new = (old.0.join(value), old.1.max(control));
+                if new != old {
+                    known.registers[register.index()] = new;
+                    work.revisit_readers(register);
                 }
-                let choice = instructions.last().into_iter().flat_map(|last| body.reads(last));
-                let choice =
-                    choice.fold(known.control[node], |all, it| all.max(known.of_register(it)));
-                for controlled in post_dominators.controlled_by(graph, node) {
-                    changed |= known.control[controlled] < choice;
-                    known.control[controlled] = known.control[controlled].max(choice);
-                }
+            }
+            if graph.nodes[node].successors.len() < 2 || at + 1 < within(node).end {
+                continue;
+            }
+            let choice = body.reads(instruction).map(|it| known.of_register(it));
+            let choice = choice.fold(known.control[node], Variance::max);
+            for (variance, controlled) in divided.iter_mut().filter(|it| it.0 <= choice) {
+                controlled.add(node, |node| {
+                    known.control[node] = known.control[node].max(*variance);
+                    within(node).for_each(|it| work.revisit(it));
+                });
             }
         }
         known

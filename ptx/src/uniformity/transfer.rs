@@ -1,5 +1,7 @@
 //! The value that each instruction gives its results.
 
+use rustc_hash::FxHashSet;
+
 use super::value::Value;
 use super::{Rows, Uniformity, Variance};
 use crate::body::Body;
@@ -14,7 +16,7 @@ pub(super) struct Transfer<'t> {
     pub known: &'t Uniformity,
     pub rows: Rows,
     /// The kernel's parameters. Other `.param` names carry a thread's call arguments and results.
-    pub parameters: &'t [&'t str],
+    pub parameters: &'t FxHashSet<&'t str>,
 }
 
 impl Transfer<'_> {
@@ -65,7 +67,10 @@ impl Transfer<'_> {
 
     /// How a load can vary when its address does not.
     fn memory(&self, opcode: Opcode<'_>, address: &[Term]) -> Variance {
-        let is_parameter = |term: &Term| self.parameters.contains(&self.body.text(term.span));
+        let is_parameter = |term: &Term| {
+            let name = self.body.text(term.span);
+            self.parameters.contains(name) && self.body.variable(name).is_none()
+        };
         match opcode.space() {
             _ if opcode.observes_other_threads() => Variance::Thread,
             Some(Space::Constant) => Variance::Block,

@@ -3,6 +3,7 @@
 mod reach;
 mod writer;
 
+use rustc_hash::FxHashMap;
 use smcc_abi::probe::{Hook, Site};
 use smcc_ptx::{Body, Class, Edits, FlowGraph, Space};
 
@@ -154,7 +155,7 @@ fn route_exits(
     if triggers.exits.is_empty() && writer.banks.is_empty() {
         return String::new();
     }
-    let ending = writer.ending;
+    let (ending, ways_out) = (writer.ending, ways_out(body, triggers, writer.ending));
     let site = |at| {
         let found = triggers.exits.binary_search_by_key(&at, |it| it.0);
         found.ok().map(|it| &triggers.exits[it].1)
@@ -169,13 +170,9 @@ fn route_exits(
                 exit(writer, site(at)) + &format!("\tbra \t{TAIL};\n")
             }
             (Class::Return | Class::Exit, _) => writer.leave(site(at)) + "\texit;\n",
-            (Class::Branch, Ending::Apart | Ending::Return) => match exit_reached(body, at, ending)
-            {
-                // A probe of the instructions on the way must still run.
-                Some(way) if !triggers.inner.iter().any(|it| way.contains(&it.at)) => {
-                    writer.leave(way.last().and_then(|&it| site(it))) + "\texit;\n"
-                }
-                _ => continue,
+            (Class::Branch, _) => match body.targets(at).next().and_then(|it| ways_out.get(&it)) {
+                Some(&end) => writer.leave(site(end)) + "\texit;\n",
+                None => continue,
             },
             _ => continue,
         };
@@ -204,21 +201,30 @@ fn route_exits(
     }
 }
 
-/// If a branch leads straight to the end of the thread, the instructions on the way.
-fn exit_reached(body: &Body<'_>, branch: usize, ending: Ending) -> Option<Vec<usize>> {
-    let mut way = vec![body.targets(branch).next()?];
-    loop {
-        let at = *way.last()?;
-        let Some(instruction) = body.instructions.get(at) else {
-            return (ending == Ending::Apart).then_some(way);
-        };
-        match (instruction.opcode.class, instruction.guard) {
-            (Class::Exit, None) => return Some(way),
-            (Class::Return, None) if ending == Ending::Apart => return Some(way),
-            (Class::Branch, None) => way.push(body.targets(at).find(|it| !way.contains(it))?),
-            _ => return None,
+/// For each instruction from which a thread jumps straight to an end of its own, that end.
+fn ways_out(body: &Body<'_>, triggers: &Triggers<'_>, ending: Ending) -> FxHashMap<usize, usize> {
+    let (mut ends, mut jumps_to) = (Vec::new(), FxHashMap::<_, Vec<_>>::default());
+    ends.extend((ending == Ending::Apart).then_some(body.instructions.len()));
+    for (at, instruction) in body.instructions.iter().enumerate() {
+        // A probe of the instructions on the way must still run.
+        let is_probed = || triggers.inner.binary_search_by_key(&at, |it| it.at).is_ok();
+        match (instruction.opcode.class, ending) {
+            _ if instruction.guard.is_some() || is_probed() => {}
+            (Class::Exit, Ending::Apart | Ending::Return) | (Class::Return, Ending::Apart) => {
+                ends.push(at)
+            }
+            (Class::Branch, _) => {
+                body.targets(at).take(1).for_each(|it| jumps_to.entry(it).or_default().push(at))
+            }
+            _ => {}
         }
     }
+    let (mut ways, mut pending) = (FxHashMap::default(), Vec::from_iter(ends.iter().zip(&ends)));
+    while let Some((at, end)) = pending.pop() {
+        ways.insert(*at, *end);
+        pending.extend(jumps_to.get(at).into_iter().flatten().map(|it| (it, end)));
+    }
+    ways
 }
 
 /// Indented lines, as they go in front of an instruction that has its own indentation already.

@@ -42,7 +42,8 @@ impl Carried {
 #[derive(Default)]
 pub(in crate::hook) struct Reach {
     pub carried: BTreeSet<Carried>,
-    /// The functions whose copies run.
+    /// The functions whose copies it calls. This and `omissions` leave out what those copies have
+    /// in turn, until [`Callees::complete`] adds it.
     pub calls: BTreeSet<FunctionId>,
     /// One more than the highest number of a site.
     pub sites: usize,
@@ -60,7 +61,7 @@ impl Reach {
         for callee in body.instructions.iter().filter_map(|it| Some(body.call(it)?.callee)) {
             let name = body.text(callee.span);
             match survey.calls.resolve(body, callee).map(|id| (id, &callees.copies[&id])) {
-                Some((_, Ok(copy))) => all.absorb(&copy.reach),
+                Some((id, Ok(copy))) => all.absorb(id, &copy.reach),
                 Some((id, Err(refusal))) => {
                     let (facts, unknown) =
                         (survey.of_function(id), Facts::INDIRECT_CALL | Facts::EXTERNAL_CALL);
@@ -83,13 +84,12 @@ impl Reach {
         all
     }
 
-    fn absorb(&mut self, callee: &Self) {
+    fn absorb(&mut self, id: FunctionId, callee: &Self) {
         self.carried.extend(&callee.carried);
-        self.calls.extend(&callee.calls);
+        self.calls.insert(id);
         self.sites = self.sites.max(callee.sites);
         self.may_end |= callee.may_end;
         self.leaves_copies |= callee.leaves_copies;
-        self.omissions.extend(callee.omissions.iter().cloned());
     }
 
     fn leave(&mut self, may_end: bool, omission: Option<String>) {

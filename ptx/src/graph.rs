@@ -1,0 +1,52 @@
+//! Searches that control flow and calls have in common. A graph's nodes count from 0, and none of
+//! these recurses, since a path may be as long as the graph.
+
+/// The nodes that `roots` reach, each after those that it leads to unless a cycle forbids it.
+pub(crate) fn postorder<'g>(
+    count: usize,
+    roots: impl IntoIterator<Item = usize>,
+    next: impl Fn(usize) -> &'g [usize],
+) -> Vec<usize> {
+    let (mut seen, mut order, mut path) = (vec![false; count], Vec::new(), Vec::new());
+    let mut is_new = |&node: &usize| !std::mem::replace(&mut seen[node], true);
+    for root in roots {
+        path.extend(is_new(&root).then(|| (root, next(root).iter())));
+        while let Some((node, rest)) = path.last_mut() {
+            match rest.find(|it| is_new(it)) {
+                Some(&unseen) => path.push((unseen, next(unseen).iter())),
+                None => {
+                    order.push(*node);
+                    path.pop();
+                }
+            }
+        }
+    }
+    order
+}
+
+/// For each node, whether it is in `postorder` and lies on a cycle (Kosaraju's algorithm).
+pub(crate) fn cyclic<'g>(
+    count: usize,
+    postorder: &[usize],
+    previous: impl Fn(usize) -> &'g [usize],
+) -> Vec<bool> {
+    let (mut cyclic, mut component) = (vec![false; count], vec![None; count]);
+    let (mut is_reached, mut pending) = (cyclic.clone(), Vec::new());
+    postorder.iter().for_each(|&node| is_reached[node] = true);
+    for &root in postorder.iter().rev() {
+        if component[root].is_none() {
+            component[root] = Some(root);
+            pending.push(root);
+        }
+        while let Some(node) = pending.pop() {
+            for &before in previous(node).iter().filter(|&&it| is_reached[it]) {
+                if component[before].is_none() {
+                    component[before] = Some(root);
+                    pending.push(before);
+                }
+                cyclic[before] |= component[before] == Some(root);
+            }
+        }
+    }
+    cyclic
+}
