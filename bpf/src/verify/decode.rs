@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::state::Region;
+use super::word::{CALL, EXIT, FRAME_POINTER, LOAD_WIDE, Word};
 use super::{Reason, Refusal};
 use crate::code::{
     Comparison, Condition, Instruction, Memory, Operand, Operator, Place, Register, Update,
@@ -10,9 +11,6 @@ use crate::code::{
 use crate::limits;
 
 pub const REGISTERS: u32 = 11;
-const FRAME_POINTER: u32 = 10;
-const LOAD_WIDE: u8 = 0x18;
-const CALL: u8 = 0x85;
 
 #[derive(Clone, Debug)]
 pub enum Step {
@@ -31,39 +29,6 @@ pub struct Steps {
     pub origins: Vec<usize>,
     /// The program and its inlined calls, each with its own registers and stack.
     pub frames: u32,
-}
-
-#[derive(Clone, Copy)]
-pub struct Word {
-    pub opcode: u8,
-    pub destination: u8,
-    pub source: u8,
-    pub offset: i16,
-    pub immediate: i32,
-}
-
-impl From<u64> for Word {
-    fn from(word: u64) -> Self {
-        Self {
-            opcode: word as u8,
-            destination: (word >> 8) as u8 & 15,
-            source: (word >> 12) as u8 & 15,
-            offset: (word >> 16) as i16,
-            immediate: (word >> 32) as i32,
-        }
-    }
-}
-
-impl Word {
-    /// The map that it names or points into.
-    pub fn map(self) -> Option<usize> {
-        (self.opcode == LOAD_WIDE && matches!(self.source, 1 | 2))
-            .then_some(self.immediate as usize)
-    }
-
-    pub fn helper(self) -> Option<i32> {
-        (self.opcode == CALL && self.source == 0).then_some(self.immediate)
-    }
 }
 
 pub fn run(words: &[Word], maps: usize) -> Result<Steps, Refusal> {
@@ -93,7 +58,7 @@ impl Decoder<'_> {
         let first = frame * REGISTERS;
         self.done.frames += 1;
         self.callers.push(start);
-        let to = Register(first + FRAME_POINTER);
+        let to = Register(first + u32::from(FRAME_POINTER));
         self.push(start, Step::Point { to, region: Region::Stack(frame) });
         if let Some(caller) = caller {
             (1..=5).for_each(|it| self.push(start, copy(first + it, caller + it)));
@@ -112,6 +77,9 @@ impl Decoder<'_> {
                 }
                 placed.insert(at, self.done.steps.len());
                 let word = *self.words.get(at).ok_or(refuse(Reason::NoEnd))?;
+                if !word.is_defined() {
+                    return Err(refuse(Reason::Invalid(word.opcode)));
+                }
                 let mut next = at + if word.opcode == LOAD_WIDE { 2 } else { 1 };
                 if word.opcode == CALL && word.source == 1 {
                     let callee = self.target(at, word.immediate).ok_or(refuse(Reason::NoEnd))?;
@@ -177,7 +145,7 @@ impl Decoder<'_> {
             _ if opcode == CALL => {
                 return Some(Step::Call { helper: word.helper()?, result: Register(first) });
             }
-            _ if opcode == 0x95 => Instruction::Exit,
+            _ if opcode == EXIT => Instruction::Exit,
             (1, 3 | 4) => {
                 Instruction::Load { to, from: place(source), bytes, is_signed: mode == 4 }
             }
@@ -218,7 +186,7 @@ impl Decoder<'_> {
     }
 
     fn load_wide(&self, at: usize, word: Word, to: Register) -> Option<Step> {
-        let upper = self.words.get(at + 1).filter(|it| it.opcode == 0)?.immediate as u32;
+        let upper = self.words.get(at + 1).filter(|it| it.is_upper_half())?.immediate as u32;
         let map = word.map().filter(|&it| it < self.maps);
         Some(match word.source {
             0 => {

@@ -14,12 +14,13 @@ mod range;
 mod state;
 #[cfg(test)]
 mod tests;
+mod word;
 
 use std::collections::BTreeMap;
 
-pub use decode::Word;
 pub use helper::{PRINTK, PUTS};
 use smcc_abi::maps::Map;
+pub use word::Word;
 
 use crate::code::Code;
 use crate::limits;

@@ -41,7 +41,15 @@ impl Writer {
     fn test(&mut self, left: u8) -> u64 {
         let opcode = self.pick(&[0x10, 0x20, 0x30, 0x40, 0x50, 0x60, 0x70, 0xa0, 0xb0, 0xc0, 0xd0]);
         let opcode = opcode | self.pick(&[5, 6]) | self.pick(&[0, 0, 8]);
-        word(opcode, left, self.random.u8(NUMBERS), 0, edgy(&mut self.random) as i32)
+        self.with_operand(opcode, left, 0)
+    }
+
+    /// With a register or a constant, as the opcode says.
+    fn with_operand(&mut self, opcode: u8, to: u8, offset: i16) -> u64 {
+        match opcode & 8 {
+            0 => word(opcode, to, 0, offset, edgy(&mut self.random) as i32),
+            _ => word(opcode, to, self.random.u8(NUMBERS), offset, 0),
+        }
     }
 
     /// A load or a store of some part of one word of the stack.
@@ -68,10 +76,16 @@ impl Writer {
             0..4 => {
                 let opcode = self.random.u8(..13) << 4 | class | self.pick(&[0, 8]);
                 let is_signed = matches!(opcode >> 4, 3 | 9) && self.random.bool();
-                vec![word(opcode, to, from, is_signed.into(), constant)]
+                match opcode >> 4 {
+                    8 => vec![word(0x80 | class, to, 0, 0, 0)],
+                    _ => vec![self.with_operand(opcode, to, is_signed.into())],
+                }
             }
             4 | 5 => vec![word(class, to, 0, 0, constant)],
-            6..9 => vec![word(0xb8 | class, to, from, self.pick(&[0, 0, 0, 8, 16, 32]), 0)],
+            6..9 => {
+                let bits = self.pick(&[0, 0, 0, 8, 16, 32]);
+                vec![word(if bits == 32 { 0xbf } else { 0xb8 | class }, to, from, bits, 0)]
+            }
             9 => vec![word(0x50 | class, to, 0, 0, self.pick(&[7, 24, 63, 64, -1]))],
             10 => vec![word(0x67, to, 0, 0, 32)],
             11 => vec![word(self.pick(&[0x77, 0xc7]), to, 0, 0, 32)],
@@ -82,8 +96,8 @@ impl Writer {
                 vec![first, self.on_stack(0x63, 10, to), again]
             }
             14 => {
-                let opcode = self.pick(&[0x61, 0x81]);
-                vec![self.on_stack(opcode, to, 10)]
+                let (load, is_signed) = (self.on_stack(0x61, to, 10), self.random.bool());
+                vec![if is_signed && load as u8 != 0x79 { load ^ 0xe0 } else { load }]
             }
             15 => {
                 let base = match self.random.bool() {
