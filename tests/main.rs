@@ -13,6 +13,7 @@ mod hooks;
 mod injection;
 mod interpreter;
 mod ir;
+mod limits;
 mod manuals;
 mod memory;
 mod mock;

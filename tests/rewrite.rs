@@ -79,6 +79,7 @@ fn files_as_people_save_them_get_the_same_twins() {
         clean.replace('\n', "\r\n"),
         format!("\u{FEFF}{clean}"),
         format!("{clean}\0"),
+        format!("{clean}\0\r\n"),
         format!("{clean}// no final newline"),
     ];
     variants.iter().for_each(|variant| assert!(twin_of(variant) == twin_of(&clean), "{variant}"));
@@ -91,11 +92,13 @@ fn bad_input_is_named_and_loses_nothing() {
     folder.write("cut.ptx", &add[..add.len() - 10]);
     folder.write("typo.ptx", add.replace("%past, %i, %n;", "%past, %i %n;"));
     folder.write("binary.ptx", b"\x7FELF\xFF\xFE");
+    folder.write("hole.ptx", format!("{add}\0{add}"));
     folder.write("out.ptx", "earlier");
     for (words, error) in [
         ("cut.ptx", "cut.ptx:7:1: this `{` is never closed"),
         ("typo.ptx", "typo.ptx:19:25: expected `,` or `;`, found `%n`"),
         ("binary.ptx", "cannot read binary.ptx as PTX text"),
+        ("hole.ptx", "cannot read hole.ptx as PTX text: it is binary, with a NUL at byte"),
         ("missing.ptx", "cannot read missing.ptx"),
         ("add.ptx protocol.ptx", "several inputs need --out-dir"),
     ] {

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod companion;
+pub mod demangle;
 pub mod dispatch;
 pub mod image;
 pub mod injection;

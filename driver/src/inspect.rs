@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -14,7 +14,9 @@ use smcc_passes::Outcome;
 use crate::binary::cargo::{Cargo, Probing};
 use crate::binary::cubin::Cubin;
 use crate::binary::{self, Entry, Kind, Module};
-use crate::text;
+use crate::{read, text};
+
+const MOST_BYTES: usize = 16 << 30;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -66,7 +68,8 @@ struct Function {
 }
 
 pub fn run(Arguments { file, json }: &Arguments) -> Result<()> {
-    let images = images(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let images = images(&read::file(file, MOST_BYTES)?);
+    let images = images.with_context(|| format!("cannot read {}", file.display()))?;
     if *json {
         return text::write_json("-".as_ref(), &Listing { format: 1, images });
     }
@@ -77,9 +80,8 @@ pub fn run(Arguments { file, json }: &Arguments) -> Result<()> {
     text::write_file("-".as_ref(), [sections.join("\n")])
 }
 
-fn images(file: &Path) -> Result<Vec<Image>> {
-    let bytes = std::fs::read(file)?;
-    let modules = binary::modules(&bytes)?;
+fn images(file: &[u8]) -> Result<Vec<Image>> {
+    let modules = binary::modules(file)?;
     let entries = (1..).zip(&modules).flat_map(|(number, module)| {
         module.entries.iter().map(move |entry| (number, module, entry))
     });

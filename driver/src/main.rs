@@ -13,6 +13,7 @@ mod mps;
 mod nvcc;
 mod probe;
 mod process;
+mod read;
 mod report;
 mod rewrite;
 mod run;

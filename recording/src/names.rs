@@ -1,12 +1,7 @@
 //! Kernels' names as people read them, and choose by them.
 
 use regex_lite::Regex;
-
-pub fn demangle(name: &str) -> String {
-    // The demangler also takes bare type codes, and would turn a kernel named `f` into `float`.
-    let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
-    symbol.and_then(|it| it.demangle(&Default::default()).ok()).unwrap_or_else(|| name.to_owned())
-}
+pub use smcc_abi::demangle::in_full as demangle;
 
 /// Chooses the kernels in whose name, mangled or not, a pattern is found.
 #[derive(Clone, Debug, Default)]

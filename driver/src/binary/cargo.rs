@@ -14,7 +14,6 @@
 //! In PTX it is a last `.section`, since fatbinary drops comments.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use object::elf::{FileHeader64, ProgramHeader64};
@@ -25,6 +24,7 @@ use smcc_abi::maps::Arena;
 use smcc_abi::probe::Manifest;
 
 use super::MAX_BYTES;
+use super::packing::Packing;
 
 /// Its last letter is the version of all that is in this file. Another version's cargo is not seen.
 const MAGIC: &[u8; 8] = b"smcc\0\0\0a";
@@ -144,10 +144,8 @@ impl Cargo {
 
     fn unpack(packed: Option<&[u8]>) -> Result<Self> {
         let unpack = || -> Result<Self> {
-            let mut json = Vec::new();
-            let unpacker = zstd::Decoder::with_buffer(packed.context("it is cut short")?)?;
-            unpacker.take(MAX_BYTES as u64).read_to_end(&mut json)?;
-            Ok(serde_json::from_slice(&json)?)
+            let packed = packed.context("it is cut short")?;
+            Ok(serde_json::from_slice(&Packing::of_frame(packed)?.unpack(packed)?)?)
         };
         unpack().context("what smcc stored in the module is damaged")
     }

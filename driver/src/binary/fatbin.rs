@@ -5,7 +5,8 @@ use anyhow::{Context, Result};
 use object::{LittleEndian, ReadRef, U16Bytes, U32Bytes, U64Bytes};
 use smcc_abi::image::FATBIN_MAGIC;
 
-use super::module::{Entry, Kind, Module, Packing};
+use super::module::{Entry, Kind, Module};
+use super::packing::Packing;
 use super::target::{Features, Target};
 
 const PTX: u16 = 1;

@@ -7,6 +7,7 @@ pub mod cargo;
 pub mod cubin;
 mod fatbin;
 mod module;
+mod packing;
 mod target;
 
 use anyhow::{Context, Result, ensure};
@@ -18,8 +19,8 @@ use self::cargo::Probing;
 pub use self::module::{Entry, Kind, Module, Source, text};
 pub use self::target::Target;
 
-/// The most that one cubin, PTX text or cargo may unpack to.
-const MAX_BYTES: usize = 1 << 30;
+/// The most that one cubin, PTX text or cargo may have, once it is unpacked.
+pub const MAX_BYTES: usize = 1 << 30;
 /// Where a host file has its fatbins: those for the driver, and those for the device link.
 const SECTIONS: [&str; 2] = [".nv_fatbin", "__nv_relfatbin"];
 

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Serialize;
 
+use super::Target;
 use super::cargo::{Cargo, Probing};
 use super::cubin::Cubin;
-use super::{MAX_BYTES, Target};
+use super::packing::Packing;
 
 /// What one source file, or one device link, was compiled to.
 pub struct Module<'a> {
@@ -32,14 +33,6 @@ pub enum Kind {
     Ptx,
     /// Such as the IR for link-time optimisation.
     Other,
-}
-
-/// With the size that an entry has once it is unpacked.
-#[derive(Clone, Copy)]
-pub(super) enum Packing {
-    None,
-    Lz4 { bytes: u64 },
-    Zstd { bytes: u64 },
 }
 
 #[derive(Debug)]
@@ -101,22 +94,8 @@ impl<'a> Entry<'a> {
     }
 
     pub fn unpack(&self) -> Result<Cow<'a, [u8]>> {
-        let room = |bytes: u64| {
-            ensure!(bytes <= MAX_BYTES as u64, "it is over the limit of {} GiB", MAX_BYTES >> 30);
-            Ok(bytes as usize)
-        };
-        let unpack = || -> Result<_> {
-            Ok(match self.packing {
-                Packing::None => self.stored.into(),
-                Packing::Lz4 { bytes } => {
-                    lz4_flex::block::decompress(self.stored, room(bytes)?)?.into()
-                }
-                Packing::Zstd { bytes } => {
-                    zstd::bulk::decompress(self.stored, room(bytes)?)?.into()
-                }
-            })
-        };
-        unpack().with_context(|| format!("cannot unpack the code for {}", self.target))
+        let unpacked = self.packing.unpack(self.stored);
+        unpacked.with_context(|| format!("cannot unpack the code for {}", self.target))
     }
 
     fn source(&self, unpacked: &[u8], is_exact: bool) -> Result<Source> {

@@ -4,11 +4,9 @@
 //! mine.bpf.c,program=count,set=threshold=100,size=events=1M,allow-exit
 //! ```
 
-use std::env;
-use std::fs::{self, File};
-use std::io::Read;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -118,11 +116,8 @@ fn count(text: &str) -> Option<u32> {
     count.try_into().ok().filter(|&it| it > 0)
 }
 
-/// Stops once it has more than an object may have, which the loader then refuses.
 fn read(path: &Path, files: &mut Vec<PathBuf>) -> Result<Vec<u8>> {
-    let (mut object, most) = (Vec::new(), limits::OBJECT_BYTES as u64 + 1);
-    let read = File::open(path).and_then(|it| it.take(most).read_to_end(&mut object));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
+    let object = crate::read::file(path, limits::OBJECT_BYTES)?;
     files.push(path::absolute(path)?);
     Ok(object)
 }

@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs, io};
+use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use smcc_passes::ir;
 
-use crate::{process, text};
+use crate::binary::MAX_BYTES;
+use crate::{process, read, text};
 
 const BYTE_ORDER_MARK: &str = "\u{FEFF}";
+const LONGEST_LINE: usize = 500;
 const LIBDEVICE: &str = "nvvm/libdevice/libdevice.10.bc";
 
 /// The arguments of `smcc lower`, which writes a module of LLVM IR as PTX.
@@ -32,19 +34,28 @@ impl Input {
             let name = path.display().to_string();
             return Ok(Self { name, text: lower_apart(path, gpu)? });
         }
-        let (name, text) = if path == Path::new("-") {
-            ("<stdin>".to_owned(), io::read_to_string(io::stdin()))
+        let (name, bytes) = if path == Path::new("-") {
+            ("<stdin>".to_owned(), read::standard_input(MAX_BYTES)?)
         } else {
-            (path.display().to_string(), fs::read_to_string(path))
+            (path.display().to_string(), read::file(path, MAX_BYTES)?)
         };
-        let text = text.with_context(|| format!("cannot read {name} as PTX text"))?;
+        let text = ptx_in(bytes).with_context(|| format!("cannot read {name} as PTX text"))?;
         Ok(Self { name, text })
     }
 
-    /// ptxas refuses a byte-order mark, and stops at the NUL with which NVRTC ends its PTX.
+    /// ptxas refuses a byte-order mark.
     pub fn ptx(&self) -> &str {
-        self.text.trim_start_matches(BYTE_ORDER_MARK).trim_end_matches('\0')
+        self.text.trim_start_matches(BYTE_ORDER_MARK)
     }
+}
+
+/// ptxas also refuses the NUL with which NVRTC ends its PTX.
+fn ptx_in(mut bytes: Vec<u8>) -> Result<String> {
+    let end = memchr::memchr(0, &bytes).unwrap_or(bytes.len());
+    let is_padding = |it: &u8| *it == 0 || it.is_ascii_whitespace();
+    ensure!(bytes[end..].iter().all(is_padding), "it is binary, with a NUL at byte {end}");
+    bytes.truncate(end);
+    Ok(String::from_utf8(bytes)?)
 }
 
 pub fn is_ir(path: &Path) -> bool {
@@ -55,7 +66,9 @@ pub fn is_ir(path: &Path) -> bool {
 fn lower_apart(path: &Path, gpu: Option<&str>) -> Result<String> {
     let mut command = Command::new(env::current_exe()?);
     let ended = command.args(["lower", "--"]).arg(path).args(gpu).stdin(Stdio::null()).output()?;
-    let said = String::from_utf8_lossy(&ended.stderr);
+    // LLVM quotes the line at fault, which in a binary file may be all of it.
+    let clip = |line: &str| format!("{line:.LONGEST_LINE$}\n");
+    let said = String::from_iter(String::from_utf8_lossy(&ended.stderr).lines().map(clip));
     // LLVM would go on, for a GPU of its own choice.
     if let Some((gpu, _)) = said.split_once(" is not a recognized processor") {
         bail!("{}: LLVM knows no GPU named {gpu}", path.display());
@@ -70,7 +83,7 @@ fn lower_apart(path: &Path, gpu: Option<&str>) -> Result<String> {
 
 pub fn lower(Lowering { input, gpu }: &Lowering) -> Result<()> {
     let name = &input.display().to_string();
-    let bytes = fs::read(input).with_context(|| format!("cannot read {name}"))?;
+    let bytes = read::file(input, MAX_BYTES)?;
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(&bytes);
     let libdevice = || libdevice().map_err(|error| format!("{error:#}").into());
     let ptx = ir::lower(bytes, ir::Options { name, gpu: gpu.as_deref(), libdevice: &libdevice });

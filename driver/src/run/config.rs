@@ -1,13 +1,15 @@
 //! The config file, which has a table of options for each tenant's name.
 
 use std::collections::HashMap;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 
 use super::options::Options;
 use crate::cache;
+
+const MOST_BYTES: usize = 1 << 20;
 
 pub fn options_of(name: &str) -> Result<Options> {
     let Some(path) = path() else { return Ok(Options::default()) };
@@ -22,8 +24,8 @@ fn path() -> Option<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<HashMap<String, Options>> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = String::from_utf8(crate::read::file(path, MOST_BYTES)?);
+    let text = text.with_context(|| format!("cannot read {} as text", path.display()))?;
     toml::from_str(&text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |it| it.start));
         let line = 1 + before.filter(|&it| it == b'\n').count();

@@ -29,9 +29,9 @@ mod triggers;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, Hash};
 
-use cpp_demangle::{DemangleOptions, Symbol};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use smcc_abi::companion::{Companion, ProbedCopy};
+use smcc_abi::demangle;
 use smcc_abi::probe::{Hook, Manifest};
 use smcc_ptx::{Body, Function, Module, ParseError};
 
@@ -125,9 +125,7 @@ pub fn is_for(names: &[String], kernel: &str) -> bool {
     if names.is_empty() || names.iter().any(|it| it == kernel) {
         return true;
     }
-    let symbol = Symbol::new(kernel).ok().filter(|_| kernel.starts_with("_Z"));
-    let options = DemangleOptions::new().no_params().no_return_type();
-    symbol.and_then(|it| it.demangle(&options).ok()).is_some_and(|written| {
+    demangle::name(kernel).is_some_and(|written| {
         let mut rests = names.iter().filter_map(|it| written.strip_prefix(it));
         rests.any(|rest| rest.is_empty() || rest.starts_with('<'))
     })

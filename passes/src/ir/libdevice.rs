@@ -3,6 +3,7 @@
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
 use inkwell::values::FunctionValue;
+use rustc_hash::FxHashSet;
 
 use crate::llvm::{self, Result};
 
@@ -26,7 +27,7 @@ pub fn run<'c>(
     let offered = llvm::definitions(&library).filter(|it| it.get_linkage() != Linkage::Internal);
     offered.for_each(|it| it.set_linkage(Linkage::LinkOnceODR));
 
-    let own: Vec<_> = llvm::definitions(module).collect();
+    let own: FxHashSet<_> = llvm::definitions(module).collect();
     module.link_in_module(library).map_err(llvm::message)?;
     let taken = llvm::definitions(module).filter(|it| !own.contains(it));
     taken.for_each(|it| it.set_linkage(Linkage::Internal));
