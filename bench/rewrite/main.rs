@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod growth;
 
 use std::collections::HashSet;
 use std::fs;
@@ -55,6 +56,7 @@ fn main() -> Result<ExitCode> {
             Figure::new(format!("{name} with `--probe {probe}`: ms"), milliseconds).at_most(30.0),
         );
     }
+    figures.extend(growth::figures()?);
     Ok(figure::conclude("`smcc rewrite`", &figures))
 }
 
