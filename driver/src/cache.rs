@@ -4,11 +4,14 @@ use std::env;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
+use tempfile::TempDir;
 
 /// The folder for `key`, which `fill` makes if it does not hold `proof`. It appears whole or not
 /// at all, however many processes ask at once.
@@ -18,27 +21,46 @@ pub fn folder(
     fill: impl Fn(&Path, &Path) -> std::io::Result<()>,
 ) -> Result<PathBuf> {
     let name = digest(key);
-    let under = |root: PathBuf| -> Result<PathBuf> {
-        smcc_board::make_private(&root)?;
-        let folder = root.join(&name);
-        if !folder.join(proof).exists() {
-            let draft = tempfile::tempdir_in(&root)?;
-            fill(draft.path(), &folder)?;
-            // The rename fails if another process was faster, which is as good.
-            let renamed = fs::rename(draft.path(), &folder);
-            ensure!(renamed.is_ok() || folder.join(proof).exists(), "remove {}", folder.display());
-        }
-        Ok(folder)
+    let in_cache = base_folder("XDG_CACHE_HOME", ".cache").map(|it| it.join("smcc").join(&name));
+    let in_temporary = || {
+        let root =
+            std::path::absolute(env::temp_dir())?.join(format!("smcc-{}", geteuid().as_raw()));
+        let why = format!("set XDG_CACHE_HOME, since smcc cannot keep files in {}", root.display());
+        Place::at(root.join(&name), proof).context(why)
     };
-    let cache = base_folder("XDG_CACHE_HOME", ".cache").filter(|it| is_plain(it));
-    cache.and_then(|cache| under(cache.join("smcc")).ok()).map_or_else(
-        || {
-            let name = format!("smcc-{}", geteuid().as_raw());
-            let root = std::path::absolute(env::temp_dir())?.join(name);
-            under(root.clone()).with_context(|| format!("cannot keep files in {}", root.display()))
-        },
-        Ok,
-    )
+    let place = in_cache.and_then(|it| Place::at(it, proof).ok());
+    let Place { folder, draft } = place.map_or_else(in_temporary, Ok)?;
+    if let Some(draft) = draft {
+        fill(draft.path(), &folder)?;
+        // The rename fails if another process was faster, which is as good.
+        let renamed = fs::rename(draft.path(), &folder);
+        ensure!(renamed.is_ok() || folder.join(proof).exists(), "remove {}", folder.display());
+    }
+    Ok(folder)
+}
+
+struct Place {
+    folder: PathBuf,
+    /// Unless the folder is there already.
+    draft: Option<TempDir>,
+}
+
+impl Place {
+    fn at(folder: PathBuf, proof: &str) -> Result<Self> {
+        let root = folder.parent().unwrap_or(&folder);
+        ensure!(is_plain(root), "its path has a space, a colon or a dollar sign");
+        smcc_board::make_private(root)?;
+        ensure!(!statvfs(root)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
+        let is_there = folder.exists();
+        if folder.join(proof).exists() {
+            return Ok(Self { folder, draft: None });
+        }
+        // A cleaner of old files has been here. What it has emptied can be replaced.
+        ensure!(!is_there || folder.read_dir()?.next().is_none(), "remove {}", folder.display());
+        let private = fs::Permissions::from_mode(0o700);
+        let draft = tempfile::Builder::new().permissions(private).tempdir_in(root)?;
+        Ok(Self { folder, draft: Some(draft) })
+    }
 }
 
 /// The folder of a header with this name and text. The header is dated long ago, or Ninja would take
