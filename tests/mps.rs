@@ -1,12 +1,13 @@
 //! Which MPS daemon a tenant gets, and how long a private one lives, with a mock of NVIDIA's tool.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
 use crate::mock::{MPS_TOOL, Machine, PIPES, Running, assert_refused};
 use crate::support::{Run, SMCC};
 
-fn configure_daemon(machine: &Machine) {
+pub fn configure_daemon(machine: &Machine) {
     std::fs::create_dir(machine.path("configured")).unwrap();
     machine.write("configured/running", "");
 }
@@ -102,6 +103,60 @@ fn a_configured_daemon_is_used_and_left_alone() {
         assert_eq!(Path::new(pipes.trim()), machine.path("configured").canonicalize().unwrap());
     }
     assert_eq!(machine.read("mps.log"), "");
+}
+
+#[test]
+fn a_configured_daemon_may_renumber_gpus_so_its_clients_go_by_uuid() {
+    let machine = Machine::new();
+    configure_daemon(&machine);
+    let shown = |options: &str, visible: Option<&str>| {
+        let mut command = machine.run(&format!("{options} -- printenv CUDA_VISIBLE_DEVICES"));
+        command.envs(visible.map(|it| ("CUDA_VISIBLE_DEVICES", it))).end().stdout
+    };
+    let [a, b] = ["a", "b"].map(|it| "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx".replace('x', it));
+    assert_eq!(shown("", None), "");
+    assert_eq!(shown("--device 1", None), format!("{b}\n"));
+    assert_eq!(shown("", Some("1,0")), format!("{b},{a}\n"));
+    assert_eq!(shown("--device 1", Some("1,0")), format!("{a}\n"));
+    assert_eq!(shown("--mps off", Some("1,0")), "1,0\n");
+}
+
+#[test]
+fn an_active_thread_percentage_becomes_the_size_since_it_would_widen_the_fence() {
+    const PERCENTAGE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
+    let machine = Machine::new();
+    for (options, sms) in [("", 32), ("--sms 16", 16)] {
+        let mut command = machine.run(&format!("{options} -- sh -c"));
+        command.arg(format!("echo ${{{PERCENTAGE}-unset}}; exec cat")).env(PERCENTAGE, "25");
+        let running = Running::start(&mut command);
+        assert_eq!((&*running.line, &machine.first_tenant()["sms"]), ("unset", &sms.into()));
+        running.end();
+    }
+}
+
+#[test]
+fn a_job_step_has_a_private_daemon_of_its_own() {
+    let machine = Machine::new();
+    let start = |step| Running::start(machine.tenant("--sms 8").env("SLURM_STEP_ID", step));
+    let [first, second, other] = ["0", "0", "1"].map(start);
+    assert_eq!(first.line, second.line);
+    assert_ne!(first.line, other.line);
+    assert_eq!(Path::new(&first.line).metadata().unwrap().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn a_dying_client_has_only_itself_taken_off_the_gpu() {
+    let machine = Machine::new();
+    configure_daemon(&machine);
+    let (pid, own) = (std::process::id(), Path::new("/proc/self/ns/pid").metadata().unwrap().ino());
+    // Its id in another namespace, its namespace with another id, and itself on two GPUs.
+    let rows = [(pid, 6, own + 1), (pid + 1, 7, own), (pid, 8, own), (pid, 8, own)];
+    let rows = rows.map(|(pid, server, space)| format!("{pid} 0 {server} GPU-ab  {space} ./app\n"));
+    for (listed, log) in [(2, String::new()), (4, format!("terminate 8 {pid}\n"))] {
+        machine.write("configured/clients", rows[..listed].concat());
+        machine.program("sh", "-c").arg(include_str!("../runtime/src/hooks/farewell.sh")).end();
+        assert_eq!(machine.read("mps.log"), log);
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ fn what_cannot_work_is_refused_in_one_line_before_the_program_starts() {
         ("", Some(("MOCK_VERSION", "12020")), "for CUDA 12.2: upgrade"),
         ("", Some(("MOCK_SPLIT", "801")), "cannot split GPU 0 (CUDA_ERROR_NOT_SUPPORTED)"),
         ("", Some(("SMCC_RUN", "{}")), "inside another `smcc run`"),
+        ("", Some(("SMCC_DIR", "/dev/shm")), "others can write to it: name a new folder"),
         ("--sms 133", None, "GPU aaaaaaaa has 132 SMs: ask for 132 or fewer"),
         ("--device 2", None, "there is no GPU 2"),
         ("--name a/b", None, "\"a/b\" cannot name a tenant"),
@@ -106,15 +107,6 @@ fn a_bad_config_file_is_refused_by_line() {
         machine.write("t.toml", text);
         assert_refused(&mut command, error);
     }
-}
-
-#[test]
-fn the_variables_of_options_do_not_reach_the_program() {
-    let machine = Machine::new();
-    let variables = [("SMCC_NAME", "api"), ("SMCC_SMS", "16"), ("SMCC_REPORT", "r.json")];
-    let seen = machine.run("-- env").envs(variables).succeed().stdout;
-    assert!(variables.iter().all(|(name, _)| !seen.contains(&format!("{name}="))), "{seen}");
-    assert!(machine.path("r.json").exists());
 }
 
 const GREETER: &str = r#"

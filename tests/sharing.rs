@@ -1,5 +1,7 @@
 //! Tenants side by side on a GPU that has 132 SMs, with MPS installed.
 
+mod containers;
+
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};

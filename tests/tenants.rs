@@ -12,7 +12,7 @@ use crate::mock::{Machine, Running, assert_refused, eventually};
 use crate::support::Run;
 
 /// A line for each GPU, with the SMs of each tenant. No two may have a unit in common.
-fn holdings(machine: &Machine) -> Vec<String> {
+pub fn holdings(machine: &Machine) -> Vec<String> {
     let line = |gpu: &Value| {
         let tenants = gpu["tenants"].as_array().unwrap();
         let units = Vec::from_iter(tenants.iter().flat_map(|it| it["units"].as_array().unwrap()));

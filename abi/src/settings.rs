@@ -14,6 +14,8 @@ pub const VARIABLE: &str = "SMCC_RUN";
 pub struct Settings {
     /// The folder that tenants share.
     pub board: PathBuf,
+    /// That of its roster. A program such as `srun` passes these settings to other machines.
+    pub stamp: u64,
     /// The tenant's id there.
     pub tenant: u32,
     /// As they were at the start. A process that outlives the tenant asks for the same again.

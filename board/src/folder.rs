@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FsWord, statfs};
 use rustix::process::geteuid;
 
 /// Names another folder, such as one that containers share. GPUs read the files in it, so it must
@@ -20,9 +21,21 @@ pub fn default_folder() -> PathBuf {
 pub fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let metadata = folder.symlink_metadata()?;
-    if metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o022 == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::other("others can write to it"))
+    let fault = match metadata.uid() {
+        _ if metadata.is_symlink() => "it is a link: name the folder itself".into(),
+        _ if metadata.mode() & 0o022 != 0 => "others can write to it: name a new folder".into(),
+        owner if owner != geteuid().as_raw() => format!("it belongs to another user ({owner})"),
+        _ => return Ok(()),
+    };
+    Err(io::Error::other(fault))
+}
+
+/// The driver cannot let a GPU read a file on a disk. And a folder that other machines see would
+/// mix their tenants with these.
+pub(crate) fn check_in_memory(folder: &Path) -> io::Result<()> {
+    const TMPFS: FsWord = 0x0102_1994;
+    match statfs(folder)?.f_type {
+        TMPFS => Ok(()),
+        _ => Err(io::Error::other("GPUs read it, so name a folder on a tmpfs")),
     }
 }

@@ -12,6 +12,8 @@ pub struct Roster {
     pub tenants: Vec<Tenant>,
     /// The last id or generation given out.
     serial: u32,
+    /// Tells this roster from another machine's, or from an earlier one, which has the same ids.
+    pub stamp: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,10 +42,14 @@ pub struct Tenant {
 }
 
 /// Tenants of one domain run side by side. The GPU gives the others turns.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Domain {
-    /// The clients of the MPS daemon that has this pipe folder.
-    Mps(std::path::PathBuf),
+    /// The clients of the MPS daemon that has this pipe folder. A path would not do: containers
+    /// mount one folder at several, and have folders of their own at the same one.
+    Mps {
+        device: u64,
+        inode: u64,
+    },
     /// The partitions of the process that chose this number.
     Process(u64),
     Alone,
@@ -73,6 +79,12 @@ impl Gpu {
     pub fn name(&self) -> String {
         let [a, b, c, d, ..] = self.uuid;
         format!("{:08x}", u32::from_be_bytes([a, b, c, d]))
+    }
+}
+
+impl Domain {
+    pub fn is_mps(self) -> bool {
+        matches!(self, Self::Mps { .. })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The board's files.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use memmap2::MmapRaw;
 use rustix::fs::{FlockOperation, flock};
 use smcc_abi::ledger;
 
+use crate::folder::check_in_memory;
 use crate::{Error, Request, Result, Roster, Signals, make_private};
 
 /// An edit takes microseconds, so a process that holds the lock for this long has been stopped.
@@ -37,8 +39,10 @@ impl Board {
     pub fn open(folder: PathBuf) -> Result<Self> {
         let map = || {
             make_private(&folder)?;
+            check_in_memory(&folder)?;
             let file = private_file(&folder.join("signals"))?;
-            file.set_len(size_of::<Signals>() as u64)?;
+            // Another release may have mapped a longer one.
+            file.set_len(file.metadata()?.len().max(size_of::<Signals>() as u64))?;
             MmapRaw::map_raw(&file)
         };
         let map = map().map_err(|cause| Error::Folder { folder: folder.clone(), cause })?;
@@ -56,9 +60,11 @@ impl Board {
 
     /// As it was last edited: it may list tenants that have died since.
     pub fn roster(&self) -> Result<Roster> {
+        const FOREIGN: &str = "its tenants are those of another release of smcc: end them first";
         self.in_folder(match fs::read(self.folder.join(ROSTER)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Roster::default()),
-            bytes => bytes.and_then(|it| Ok(serde_json::from_slice(&it)?)),
+            bytes => bytes
+                .and_then(|it| serde_json::from_slice(&it).map_err(|_| io::Error::other(FOREIGN))),
         })
     }
 
@@ -69,7 +75,7 @@ impl Board {
         change: impl FnOnce(&mut Roster) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
         let _lock = self.in_folder(self.lock())?;
-        let before = self.roster()?;
+        let before = self.roster().or_else(|error| self.start_afresh().ok_or(error))?;
         let mut roster = before.clone();
         roster.tenants.retain(|it| self.survives(it.id));
         let result = change(&mut roster)?;
@@ -86,9 +92,20 @@ impl Board {
         request: impl FnOnce(&Roster) -> std::result::Result<Request, E>,
     ) -> std::result::Result<Lease, E> {
         self.edit(|roster| {
+            if roster.stamp == 0 {
+                roster.stamp = RandomState::new().hash_one(());
+            }
             let id = roster.admit(request(roster)?)?;
             Ok(self.in_folder(self.furnish(id))?)
         })
+    }
+
+    /// In place of a roster that cannot be read, unless it has a living tenant.
+    fn start_afresh(&self) -> Option<Roster> {
+        let entries = fs::read_dir(&self.folder).ok()?.flatten();
+        let mut ids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
+        let is_empty = ids.all(|id| !self.survives(id));
+        (is_empty && fs::remove_file(self.folder.join(ROSTER)).is_ok()).then(Roster::default)
     }
 
     fn furnish(&self, id: u32) -> io::Result<Lease> {

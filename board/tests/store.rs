@@ -65,6 +65,17 @@ fn a_folder_that_others_can_write_to_is_refused() {
 }
 
 #[test]
+fn a_roster_that_cannot_be_read_lasts_only_as_long_as_its_tenants() {
+    let (board, _folder) = open();
+    let lease = join_small(&board, None).unwrap();
+    fs::write(board.folder().join("roster.json"), "[\"of another release\"]").unwrap();
+    assert!(sweep(&board).unwrap_err().to_string().contains("another release of smcc"));
+    drop(lease);
+    assert_eq!(sweep(&board).unwrap(), board.roster().unwrap());
+    join_small(&board, None).unwrap();
+}
+
+#[test]
 fn random_edits_keep_every_invariant() {
     for seed in 0..20 {
         let ((board, _folder), mut rng, mut leases) = (open(), Rng::with_seed(seed), Vec::new());

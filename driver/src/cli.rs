@@ -1,5 +1,6 @@
 //! smcc's own subcommands. Any other command line is nvcc's.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::process::ExitCode;
 use std::str::FromStr;
@@ -88,6 +89,13 @@ pub fn names_subcommand(argument: &OsStr) -> bool {
 }
 
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    // A scheduler's template leaves a variable empty to say that it is not set.
+    for variable in
+        run::variables().iter().filter(|it| env::var_os(it).is_some_and(|it| it.is_empty()))
+    {
+        // SAFETY: nothing has started a thread yet.
+        unsafe { env::remove_var(variable) };
+    }
     match Cli::parse_from(arguments).command {
         Command::Rewrite(arguments) => rewrite::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Lower(lowering) => rewrite::input::lower(&lowering).map(|()| ExitCode::SUCCESS),

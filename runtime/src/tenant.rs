@@ -41,9 +41,10 @@ impl Tenant {
 
     fn attend(settings: &Settings) -> Result<Self, Fault> {
         let board = Board::open(settings.board.clone())?;
-        match board.attend(settings.tenant) {
+        let is_same_board = board.roster()?.stamp == settings.stamp;
+        match board.attend(settings.tenant).filter(|_| is_same_board) {
             Some(lease) => Self::new(board, lease, settings.routing),
-            // As with a server that a script has left running.
+            // As with a server that a script has left running, or a rank on another machine.
             None => {
                 let devices = Vec::from_iter((0..).map_while(|it| Device::numbered(it).ok()));
                 Self::join(board, None, settings.terms, &devices, settings.routing)
@@ -63,8 +64,9 @@ impl Tenant {
         let gpu = |&it: &Device| Ok(Gpu { uuid: it.uuid()?, layout: SmGroups::split(it)?.layout });
         let gpus = devices.iter().map(gpu).collect::<crate::cuda::Result<_>>()?;
         let lease = board.join(|roster| {
-            let program = SETTINGS.as_ref().and_then(|it| roster.tenant(it.tenant));
-            let mps = program.map(|it| it.domain.clone()).filter(|it| matches!(it, Domain::Mps(_)));
+            let settings = SETTINGS.as_ref().filter(|it| it.stamp == roster.stamp);
+            let program = settings.and_then(|it| roster.tenant(it.tenant));
+            let mps = program.map(|it| it.domain).filter(|it| it.is_mps());
             Ok::<_, Fault>(Request {
                 name,
                 terms,

@@ -1,6 +1,7 @@
 //! What `smcc run` puts into a program as it runs: probes, and twins for code that is made then.
 //! `fixtures/injection` has the programs, and a mock of the driver for all but the GPU's tests.
 
+mod containers;
 mod gpu;
 mod jit;
 mod maps;

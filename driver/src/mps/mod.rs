@@ -1,24 +1,43 @@
 //! Which MPS daemon serves a tenant. Under one, the kernels of several processes run side by side.
 //!
 //! Private daemons are started and stopped under the board's lock. Each has a new folder, since one
-//! that has been told to quit may go on for as long as it has a client.
+//! that has been told to quit may go on for as long as it has a client. It is killed with the
+//! container or job step in which it was started, so it serves only the tenants of that.
 
 mod daemon;
 
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::Result;
+use smcc_abi::settings::Size;
 use smcc_board::{Board, Domain, Roster};
 
 use self::daemon::{Daemon, PIPES};
+use crate::cache;
 
 const DEFAULT_PIPES: &str = "/tmp/nvidia-mps";
 /// CUDA runs without MPS if it finds no daemon.
 const NO_PIPES: &str = "/nonexistent";
 const PRIVATE_PREFIX: &str = "smcc-mps-";
 const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+/// The driver widens a green context to this share of the GPU, so a fence would not hold.
+const PERCENTAGE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
+
+/// A daemon that runs.
+pub struct Service {
+    pipes: PathBuf,
+    pub is_private: bool,
+}
+
+impl Service {
+    pub fn domain(&self) -> Domain {
+        domain(&self.pipes)
+    }
+}
 
 /// Keeps this process's own use of CUDA away from any daemon, which could refuse it and would wait
 /// for it to end. Returns the pipe folder that was configured.
@@ -37,32 +56,46 @@ pub fn is_running(pipes: &Path) -> Result<bool> {
     Daemon(pipes).is_running()
 }
 
-/// The pipe folder of the `configured` daemon if there is one, and else of a private one.
-pub fn find_or_start(configured: &Path, board: &Board, roster: &Roster) -> Result<PathBuf> {
-    // Tenants know that they share a daemon by its path.
-    let configured = configured.canonicalize().ok();
-    for pipes in configured.into_iter().chain(private(board).filter(|it| is_used(it, roster))) {
+/// The share of a GPU that MPS's own variable asks for, as Slurm sets it.
+pub fn allowance() -> Option<Size> {
+    format!("{}%", env::var(PERCENTAGE).ok()?).parse().ok()
+}
+
+/// The `configured` daemon if there is one, and else a private one.
+pub fn find_or_start(configured: &Path, board: &Board, roster: &Roster) -> Result<Service> {
+    let prefix = format!("{PRIVATE_PREFIX}{}-", home());
+    let configured = configured.canonicalize().ok().map(|it| (it, false));
+    let near = folders(board, &prefix).filter(|it| is_used(it, roster)).map(|it| (it, true));
+    for (pipes, is_private) in configured.into_iter().chain(near) {
         if Daemon(&pipes).is_running()? {
-            return Ok(pipes);
+            return Ok(Service { pipes, is_private });
         }
     }
-    let pipes = tempfile::Builder::new().prefix(PRIVATE_PREFIX).tempdir_in(board.folder())?.keep();
+    let mut folder = tempfile::Builder::new();
+    folder.prefix(&prefix).permissions(Permissions::from_mode(0o700));
+    let pipes = folder.tempdir_in(board.folder())?.keep();
     Daemon(&pipes).start().inspect_err(|_| stop(&pipes))?;
-    Ok(pipes)
+    Ok(Service { pipes, is_private: true })
 }
 
 pub fn stop_unused(board: &Board, roster: &Roster) {
-    private(board).filter(|pipes| !is_used(pipes, roster)).for_each(|pipes| stop(&pipes));
+    let unused = folders(board, PRIVATE_PREFIX).filter(|pipes| !is_used(pipes, roster));
+    unused.for_each(|pipes| stop(&pipes));
 }
 
-/// Makes a program a client of its domain's daemon, or of none.
-pub fn direct(program: &mut Command, domain: &Domain) {
-    let Domain::Mps(pipes) = domain else {
-        program.env(PIPES, NO_PIPES);
-        return;
-    };
-    // MPS lowers the default from 8 to 2, and streams that share a connection wait for each other.
-    program.env(PIPES, pipes).env(CONNECTIONS, env::var_os(CONNECTIONS).unwrap_or("8".into()));
+/// Makes a program a client of this daemon, or of none.
+pub fn direct(program: &mut Command, service: Option<&Service>) {
+    program.env_remove(PERCENTAGE).env(PIPES, service.map_or(NO_PIPES.as_ref(), |it| &*it.pipes));
+    if service.is_some() {
+        // MPS lowers the default from 8 to 2, and streams that share one wait for each other.
+        program.env(CONNECTIONS, env::var_os(CONNECTIONS).unwrap_or("8".into()));
+    }
+}
+
+/// Names the container and the job step that this process is in.
+fn home() -> String {
+    let namespaces = ["pid", "mnt"].map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
+    cache::digest((namespaces, ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(env::var_os)))
 }
 
 /// The folder of a daemon that could not be told stays, for the next edit to try again.
@@ -72,16 +105,18 @@ fn stop(pipes: &Path) {
     }
 }
 
-/// The pipe folders of the daemons that smcc has started.
-fn private(board: &Board) -> impl Iterator<Item = PathBuf> {
+fn folders(board: &Board, prefix: &str) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(board.folder()).into_iter().flatten().flatten();
-    let ours = entries.filter(|it| it.file_name().to_string_lossy().starts_with(PRIVATE_PREFIX));
-    ours.map(|it| it.path())
+    entries
+        .filter(move |it| it.file_name().to_string_lossy().starts_with(prefix))
+        .map(|it| it.path())
 }
 
-/// Only the last part of the path counts, since tenants may reach the board by different ones.
 fn is_used(pipes: &Path, roster: &Roster) -> bool {
-    roster.tenants.iter().any(|tenant| {
-        matches!(&tenant.domain, Domain::Mps(used) if used.file_name() == pipes.file_name())
-    })
+    let domain = domain(pipes);
+    roster.tenants.iter().any(|it| it.domain == domain)
+}
+
+fn domain(pipes: &Path) -> Domain {
+    pipes.metadata().map_or(Domain::Alone, |it| Domain::Mps { device: it.dev(), inode: it.ino() })
 }

@@ -1,10 +1,11 @@
 //! Runs the program so that signals to smcc reach it.
 
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int};
+use rustix::process::{Pid, WaitOptions, wait};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -18,13 +19,19 @@ pub fn run(mut command: Command, tenancy: Option<&Tenancy>) -> Result<ExitStatus
     // A signal that is ignored, as under nohup, stays so for the program.
     let caught = forwarded.filter(|&signal| !is_ignored(signal)).chain([SIGCHLD]);
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught)?;
-    end_with_smcc(&mut command, tenancy.is_some_and(Tenancy::is_under_mps));
+    // They describe this run, and not one that the program may go on to start.
+    for variable in super::variables() {
+        command.env_remove(variable);
+    }
+    end_with_smcc(&mut command, tenancy.is_some_and(|it| it.mps.is_some()));
     let child = command.spawn();
-    let mut child =
-        child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let child = child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
     loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
+        // As a container's first process, smcc is also left the program's orphans.
+        while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
+            if ended == Pid::from_child(&child) {
+                return Ok(ExitStatus::from_raw(status.as_raw()));
+            }
         }
         for signal in signals.wait() {
             // A paused program may be waiting for the GPU, and could not act on the signal.

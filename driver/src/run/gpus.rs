@@ -1,5 +1,8 @@
 //! Asks the driver which GPUs the program will see, and how it splits them.
 
+use std::env;
+use std::process::Command;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::driver::result::{self, DriverError, device};
 use cudarc::driver::sys::{self, CUdevResource, CUdevResourceType, CUdevice, CUresult};
@@ -7,7 +10,7 @@ use smcc_board::{Gpu, Layout};
 
 /// CUDA 12.5 is the first to have streams in green contexts.
 const OLDEST_DRIVER: i32 = 12_050;
-pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// The `chosen` GPU, or else all that are visible.
 pub fn find(chosen: Option<u16>) -> Result<Vec<Gpu>> {
@@ -26,12 +29,28 @@ pub fn find(chosen: Option<u16>) -> Result<Vec<Gpu>> {
     ordinals.map(describe).collect()
 }
 
-/// What selects one GPU in `CUDA_VISIBLE_DEVICES`, whose present entries the ordinal counts.
-pub fn visible_name(ordinal: u16) -> Result<String> {
-    match std::env::var(VISIBLE) {
-        Ok(list) => list.split(',').nth(ordinal.into()).map(str::to_owned).context("no such GPU"),
-        Err(_) => Ok(ordinal.to_string()),
-    }
+/// Shows a program only the `gpus` that [`find`] gave for `chosen`. An MPS daemon that was started
+/// with a choice of GPUs numbers those afresh for its clients, who must then go `by_uuid`.
+pub fn show(program: &mut Command, chosen: Option<u16>, gpus: &[Gpu], by_uuid: bool) {
+    let visible = env::var(VISIBLE).ok();
+    let entries = match (&visible, chosen) {
+        (None, None) => return,
+        (None, Some(ordinal)) => vec![ordinal.to_string()],
+        (Some(list), _) => {
+            list.split(',').skip(chosen.unwrap_or(0).into()).map(str::to_owned).collect()
+        }
+    };
+    let name = |(entry, gpu): (String, &Gpu)| match entry.trim().parse::<u16>() {
+        Ok(_) if by_uuid => uuid(gpu),
+        _ => entry,
+    };
+    program.env(VISIBLE, Vec::from_iter(entries.into_iter().zip(gpus).map(name)).join(","));
+}
+
+/// As `nvidia-smi -L` writes it.
+fn uuid(gpu: &Gpu) -> String {
+    let digits = format!("{:032x}", u128::from_be_bytes(gpu.uuid));
+    format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|it| &digits[it]).join("-"))
 }
 
 /// The CUDA version of a driver that is recent enough, such as 12090 for 12.9.

@@ -74,15 +74,17 @@ pub fn as_tenant(arguments: Arguments, observer: &mut dyn Observer) -> Result<Ex
     let probes = Checked::all(&options.probe, options.kernel.as_ref())?;
 
     let (terms, gpus) = (options.terms(), gpus::find(options.device)?);
-    let mut command = command(&program, argv0, options.device)?;
+    let mut command = command(&program, argv0)?;
     let mps = wish(&options, configured, &program);
-    let tenancy = Tenancy::join(Application { name, terms, gpus, mps })?;
+    let tenancy = Tenancy::join(Application { name, terms, gpus: gpus.clone(), mps })?;
     Checked::attach_all(&probes, &tenancy.board, tenancy.lease.id)?;
     let (board, routing) = (tenancy.board.folder().into(), options.routing());
-    let settings =
-        Settings { board, tenant: tenancy.lease.id, terms, routing, smcc: env::current_exe()? };
+    let (stamp, tenant) = (tenancy.board.roster()?.stamp, tenancy.lease.id);
+    let settings = Settings { board, stamp, tenant, terms, routing, smcc: env::current_exe()? };
     command.env(settings::VARIABLE, serde_json::to_string(&settings)?);
-    mps::direct(&mut command, &tenancy.domain);
+    mps::direct(&mut command, tenancy.mps.as_ref());
+    let may_renumber = tenancy.mps.as_ref().is_some_and(|it| !it.is_private);
+    gpus::show(&mut command, options.device, &gpus, may_renumber);
     observer.prepare(&mut command, Some((&tenancy.board, tenancy.lease.id)))?;
     let status = child::run(command, Some(&tenancy))?;
 
@@ -121,17 +123,17 @@ fn wish(options: &Options, configured: PathBuf, program: &[OsString]) -> Wish {
     }
 }
 
-fn command(program: &[OsString], argv0: Option<OsString>, device: Option<u16>) -> Result<Command> {
+fn command(program: &[OsString], argv0: Option<OsString>) -> Result<Command> {
     let mut command = Command::new(&program[0]);
     command.arg0(argv0.as_ref().unwrap_or(&program[0])).args(&program[1..]);
     command.env("LD_PRELOAD", preload()?);
-    command.envs(device.map(gpus::visible_name).transpose()?.map(|gpu| (gpus::VISIBLE, gpu)));
-    // They describe this tenant, and not one that the program may go on to start.
-    let flags = Arguments::augment_args(clap::Command::default());
-    for variable in flags.get_arguments().filter_map(clap::Arg::get_env) {
-        command.env_remove(variable);
-    }
     Ok(command)
+}
+
+/// Those that stand for options.
+pub fn variables() -> Vec<OsString> {
+    let flags = Arguments::augment_args(clap::Command::default());
+    flags.get_arguments().filter_map(clap::Arg::get_env).map(Into::into).collect()
 }
 
 /// `LD_PRELOAD` with the runtime after what is there, since sanitizers insist on being first.
@@ -142,4 +144,21 @@ fn preload() -> Result<OsString> {
     }
     preload.push(runtime::unpacked()?);
     Ok(preload)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_option_has_a_variable_of_its_name() {
+        let flags = Arguments::augment_args(clap::Command::default());
+        let options = flags.get_opts().filter(|it| !it.is_hide_set());
+        let name = |it: &clap::Arg| format!("SMCC_{}", it.get_long().unwrap().to_uppercase());
+        let mut expected = Vec::from_iter(options.map(name).map(OsString::from));
+        let mut actual = variables();
+        expected.sort();
+        actual.sort();
+        assert_eq!(actual, expected);
+    }
 }

@@ -12,6 +12,7 @@ use smcc_abi::settings::{Class, Routing, Share, Size, Terms};
 use strum::{EnumString, VariantNames};
 
 use crate::cli::one_of;
+use crate::mps;
 
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of a tenant's options")]
@@ -42,7 +43,7 @@ pub struct Options {
     #[arg(long, env = "SMCC_ROUTE", value_parser = one_of::<Routing>())]
     pub route: Option<Routing>,
     /// Attach a built-in probe, or a .bpf.c or .bpf.o file, with any options after commas
-    #[arg(long, env = "SMCC_PROBE", value_name = "P")]
+    #[arg(long, env = "SMCC_PROBE", value_name = "P", value_delimiter = ';')]
     pub probe: Vec<String>,
     /// Probe only the kernels whose name, mangled or not, matches
     #[arg(long, env = "SMCC_KERNEL", value_name = "REGEX")]
@@ -91,7 +92,7 @@ impl Options {
 
     pub fn terms(&self) -> Terms {
         Terms {
-            size: self.sms,
+            size: self.sms.or_else(mps::allowance),
             class: self.class.unwrap_or_default(),
             bandwidth: self.bandwidth,
             memory: self.memory.map(|it| it.0),

@@ -17,9 +17,11 @@ use crate::text;
 const ROWS_IN_REPORT: u64 = 100_000;
 
 #[derive(Args)]
+#[command(mut_arg("format", |it| it.env("SMCC_FORMAT")))]
+#[command(mut_arg("map", |it| it.env("SMCC_MAP")), mut_arg("rows", |it| it.env("SMCC_ROWS")))]
 pub struct Output {
     /// Write the probes' maps to this file, not to standard error: as JSON or CSV if it ends so
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, env = "SMCC_MAPS", value_name = "FILE")]
     pub maps: Option<PathBuf>,
     #[command(flatten)]
     style: Style,

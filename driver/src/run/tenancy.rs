@@ -6,7 +6,8 @@ use anyhow::{Result, anyhow};
 use smcc_abi::settings::Terms;
 use smcc_board::{Board, Domain, Error, Gpu, Lease, Request, Roster};
 
-use crate::{control, mps};
+use crate::control;
+use crate::mps::{self, Service};
 
 pub struct Application {
     pub name: Option<String>,
@@ -27,7 +28,7 @@ pub enum Wish {
 pub struct Tenancy {
     pub board: Board,
     pub lease: Lease,
-    pub domain: Domain,
+    pub mps: Option<Service>,
     /// Fields are dropped in order, so by then the lease has gone.
     _departure: Departure,
 }
@@ -40,25 +41,22 @@ impl Tenancy {
     pub fn join(Application { name, terms, gpus, mps }: Application) -> Result<Self> {
         let board = control::open()?;
         let (departure, has_choice) = (Departure(board.clone()), gpus.len() > 1);
-        let (mut domain, mut obstacle) = (Domain::Alone, None);
+        let (mut service, mut obstacle) = (None, None);
         let lease = board.join(|roster| {
             mps::stop_unused(&board, roster);
-            match mps.domain(&board, roster) {
-                Ok(granted) => domain = granted,
+            match mps.grant(&board, roster) {
+                Ok(granted) => service = granted,
                 Err(why) => obstacle = Some(format!("it cannot use MPS: {why:#}")),
             }
-            Ok(Request { name, terms, domain: domain.clone(), gpus })
+            let domain = service.as_ref().map_or(Domain::Alone, Service::domain);
+            Ok(Request { name, terms, domain, gpus })
         });
         let lease = lease.map_err(|error| refusal(error, has_choice))?;
-        let tenancy = Self { board, lease, domain, _departure: departure };
+        let tenancy = Self { board, lease, mps: service, _departure: departure };
         if let Some(why) = obstacle.or_else(|| tenancy.strangers()) {
             eprintln!("smcc: this tenant takes turns on the GPU with others, since {why}");
         }
         Ok(tenancy)
-    }
-
-    pub fn is_under_mps(&self) -> bool {
-        matches!(self.domain, Domain::Mps(_))
     }
 
     /// It takes the lock only if it must, so that a signal is not held up.
@@ -79,17 +77,22 @@ impl Tenancy {
         let own = roster.tenant(self.lease.id)?;
         let others = roster.tenants.iter().filter(|it| it.id != own.id && it.takes_turns_with(own));
         let near = others.filter(|it| own.holdings.iter().any(|own| it.holding(own.gpu).is_some()));
-        let names: Vec<_> = near.map(|it| it.name.as_str()).collect();
-        (!names.is_empty()).then(|| format!("it shares no MPS daemon with {}", names.join(", ")))
+        let names: Vec<_> = near.clone().map(|it| it.name.as_str()).collect();
+        let cure = match self.mps.is_some() && near.clone().any(|it| it.domain.is_mps()) {
+            true => ": start one that outlives them all, and set CUDA_MPS_PIPE_DIRECTORY to it",
+            false => "",
+        };
+        let names = (!names.is_empty()).then(|| names.join(", "))?;
+        Some(format!("it shares no MPS daemon with {names}{cure}"))
     }
 }
 
 impl Wish {
-    fn domain(&self, board: &Board, roster: &Roster) -> Result<Domain> {
+    fn grant(&self, board: &Board, roster: &Roster) -> Result<Option<Service>> {
         match self {
-            Self::Daemon(pipes) => mps::find_or_start(pipes, board, roster).map(Domain::Mps),
+            Self::Daemon(pipes) => mps::find_or_start(pipes, board, roster).map(Some),
             Self::Unable(why) => Err(anyhow!(*why)),
-            Self::Off => Ok(Domain::Alone),
+            Self::Off => Ok(None),
         }
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use smcc_abi::ledger::Route;
 use smcc_abi::settings::{Class, Share};
-use smcc_board::{Activity, Board, Domain, Holding, Layout, Roster};
+use smcc_board::{Activity, Board, Holding, Layout, Roster};
 
 use crate::control;
 use crate::report::Report;
@@ -110,7 +110,7 @@ impl Observer<'_> {
             load,
             lending: if has_borrower { 100 - load } else { 0 },
             borrowing: self.borrowing.percent(gpu, tenant.slot),
-            mps: matches!(tenant.domain, Domain::Mps(_)),
+            mps: tenant.domain.is_mps(),
             launches: Launches::of(&Report::read(&self.board.folder_of(tenant.id))),
         }
     }

@@ -12,6 +12,11 @@ ask() {
   done
 }
 
-for server in $(ask get_server_list); do
-  ask terminate_client "$server" "$PPID"
+# The daemon knows its clients by their ids in its own PID namespace. From any other, this
+# process's id may be a stranger's, so the client must also be listed with this namespace.
+namespace=$(stat -L -c %i /proc/self/ns/pid)
+ask ps | while read -r client _ server rest; do
+  case "$client $rest " in
+    "$PPID "*" $namespace "*) ask terminate_client "$server" "$client" && break ;;
+  esac
 done
