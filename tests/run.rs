@@ -137,6 +137,22 @@ fn a_linked_tenant_joins_by_itself() {
 }
 
 #[test]
+fn a_program_that_cmake_links_joins_with_the_object_file() {
+    let machine = Machine::new();
+    machine.write("app.cu", GREETER);
+    let project = "cmake_minimum_required(VERSION 3.24)\nproject(app CUDA)\n\
+                   set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\nadd_executable(app app.cu)\n";
+    machine.write("CMakeLists.txt", project);
+    machine.command(SMCC, "tenant api -o api.o").succeed();
+    let mut cmake = machine.command("cmake", "-B out -DCMAKE_CUDA_ARCHITECTURES=90");
+    cmake.arg(format!("-DCMAKE_CUDA_COMPILER={SMCC}"));
+    cmake.arg(format!("-DCMAKE_EXE_LINKER_FLAGS={}", machine.path("api.o").display())).succeed();
+    machine.command("cmake", "--build out").succeed();
+    let _running = Running::start(&mut machine.program("out/app", ""));
+    assert_eq!(machine.first_tenant()["name"], "api");
+}
+
+#[test]
 fn a_linked_tenant_looks_for_smcc_on_path_if_it_has_moved() {
     let machine = Machine::new();
     machine.write("app.c", GREETER);

@@ -10,6 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 use strum::VariantNames;
 
+use crate::nvcc::tenant;
 use crate::probe::live;
 use crate::{control, doctor, inject, inspect, manuals, rewrite, run, sdk, toolkit, top, trace};
 
@@ -68,6 +69,8 @@ enum Command {
     Merge(trace::Merge),
     /// Make a folder to use as CUDA_HOME, whose nvcc and ptxas are smcc
     Toolkit(toolkit::Arguments),
+    /// Write the object file that --smcc-tenant links, for a link that is not smcc's
+    Tenant(tenant::Arguments),
     /// Write the library, header and Python package with which a program makes its own partitions
     Sdk(sdk::Arguments),
     /// Write the man pages and the shells' completions
@@ -116,6 +119,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
         Command::Recording(order) => trace::control::run(&order).map(|()| ExitCode::SUCCESS),
         Command::Merge(merge) => trace::merge(&merge).map(|()| ExitCode::SUCCESS),
         Command::Toolkit(arguments) => toolkit::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Tenant(arguments) => tenant::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Sdk(arguments) => sdk::run(&arguments).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -9,7 +9,7 @@ pub mod nvlink;
 pub mod ptxas;
 mod shadow;
 mod stamp;
-mod tenant;
+pub mod tenant;
 mod threads;
 pub mod wishes;
 

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
+use clap::Args;
 use smcc_abi::settings;
 use smcc_board::Tenant;
 
@@ -15,6 +16,21 @@ use crate::{cache, process, text};
 const SOURCE: &str = include_str!("tenant.c");
 const OBJECT: &str = "tenant.o";
 const HOST_COMPILER: [&str; 2] = ["-ccbin", "--compiler-bindir"];
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The tenant that the program joins as
+    name: String,
+    /// The object file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+/// `smcc tenant`, for a build that leaves the link to the host compiler, as CMake does.
+pub fn run(Arguments { name, output }: &Arguments) -> Result<()> {
+    let object = object(name, &process::real_tool("nvcc")?, &[])?;
+    text::write_file(output, [fs::read(object)?])
+}
 
 /// It is built by the host compiler that `arguments` choose, which may be for another machine.
 pub fn object(name: &str, nvcc: &Path, arguments: &[OsString]) -> Result<PathBuf> {
