@@ -27,7 +27,9 @@ fn assert_probed(image: &Value) {
 fn cubins_and_ptx_get_copies_and_the_originals_stay() {
     let folder = with_kernels();
     let probes = "--smcc-probe=bytes --smcc-probe=count.bpf.c --smcc-probe=bytes";
-    for flags in ["-arch=sm_75", "-arch=sm_90 -G", "-arch=sm_120 -lineinfo -rdc=true"] {
+    for flags in
+        ["-arch=sm_75", "-arch=sm_87", "-arch=sm_90 -G", "-arch=sm_120 -lineinfo -rdc=true"]
+    {
         folder.command("nvcc", &format!("{flags} -cubin k.cu -o plain.cubin")).succeed();
         let line = format!("{flags} {probes} -fatbin k.cu --keep");
         let messages = folder.command(SMCC, &line).succeed().stderr;

@@ -78,7 +78,7 @@ fn ptx_from_clang() {
 /// See the note on the loop's shape in `loop.ptx`.
 #[test]
 fn ptxas_keeps_reconvergence_inside_the_loop() {
-    for target in ["sm_75", "sm_80", "sm_90", "sm_120"] {
+    for target in ["sm_75", "sm_80", "sm_87", "sm_90", "sm_120"] {
         let folder = Folder::new();
         folder
             .command(SMCC, &format!("-arch={target} -cubin"))
