@@ -22,6 +22,7 @@ mod modes;
 mod mps;
 mod protocol;
 mod rewrite;
+mod rounding;
 mod run;
 mod sdk;
 mod sharing;

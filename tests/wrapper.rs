@@ -191,18 +191,23 @@ fn an_interrupt_in_any_run_of_ptxas_fails_the_build_and_leaves_nothing() {
 }
 
 #[test]
-fn a_twin_that_ptxas_would_round_otherwise_is_declined() {
-    let (folder, single) =
-        (Folder::new(), std::fs::read_to_string(fixture("toolchain/rounding.ptx")).unwrap());
-    let double = single.replace("f32", "f64").replace("0f42CE0000", "0d4059C00000000000");
-    let double = double.replace("mov.b32 \t%low, %product", "mov.b64 \t{%low, _}, %product");
-    for source in [single, double] {
+fn a_twin_that_ptxas_rounds_otherwise_than_expected_is_declined() {
+    let folder = Folder::new();
+    let (nvcc, ptxas) = (copy_toolkit(&folder), real_nvcc().with_file_name("ptxas"));
+    // This one fuses no product that a twin has pinned.
+    let stubborn = format!(
+        "#!/bin/sh\nfor it; do [ -f $it ] && grep -qs %smcc_pinned $it && \
+         sed '/%smcc_pinned/s/mul.f/mul.rn.f/' $it >edited && cat edited >$it; done\nexec {ptxas:?} \"$@\"\n"
+    );
+    folder.write("stubborn", stubborn);
+    folder.command("install", "stubborn real/bin/ptxas").succeed();
+    let single = fs::read_to_string(fixture("toolchain/rounding.ptx")).unwrap();
+    let single = single.split_once("// Single precision only.").unwrap().0;
+    for (source, gpu) in [(single.to_owned(), "sm_75"), (single.replace("f32", "f64"), "sm_120")] {
         folder.write("k.ptx", source);
-        for gpu in ["sm_75", "sm_90", "sm_120"] {
-            folder.command(SMCC, &format!("-arch={gpu} -cubin k.ptx")).succeed();
-            let code = folder.command("cuobjdump", "-sass k.cubin").succeed().stdout;
-            let names = ["apart__smcc2_declined_rounding", "together__smcc2_loop1_p2"];
-            assert!(names.iter().all(|it| code.contains(it)), "{gpu}: {code}");
+        folder.command(SMCC, &format!("{} -arch={gpu} -cubin k.ptx", nvcc.display())).succeed();
+        for name in ["f1_beside__smcc2_declined_rounding", "f0_stored__smcc2_loop1"] {
+            assert!(holds(&folder, "k.cubin", name), "{name} for {gpu}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod contraction;
 mod copy;
 pub mod detach;
 pub mod hook;

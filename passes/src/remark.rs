@@ -50,8 +50,6 @@ pub enum Obstacle {
     NamedBarrier,
     /// it changes state that only the end of a block restores
     BlockState,
-    /// a loop could change how a floating-point product is rounded
-    Contraction,
     /// its blocks run in clusters
     Cluster,
 }

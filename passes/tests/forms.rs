@@ -115,27 +115,6 @@ fn a_load_moves_ahead_only_if_nothing_before_it_matters() {
 }
 
 #[test]
-fn a_product_that_could_be_hoisted_from_its_sum_prevents_a_loop() {
-    let cases = [
-        ("cvt.rn.f32.u32 f, t; mul.f32 g, f, f;", "single contraction"),
-        ("cvt.rn.f32.u32 f, t; mul.rn.f32 g, f, f;", "loop1"),
-        ("cvt.rn.f32.u32 f, x; mul.f32 g, f, f;", "loop1"),
-    ];
-    check(&cases, |product| format!("{product} sub.f32 h, g, f; st.global.f32 [at], h;"));
-}
-
-#[test]
-fn a_product_that_leaves_a_loop_which_ptxas_may_remove_is_declined() {
-    let cases = [("3", "declined_rounding"), ("size", "loop1")];
-    check(&cases, |turns| {
-        format!(
-            "ld.global.f32 f, [at]; mov.u32 a, 0; again: mul.f32 g, f, f; add.u32 a, a, 1; \
-             setp.lt.u32 p, a, {turns}; @p bra again; add.f32 h, g, f; st.global.f32 [at], h;"
-        )
-    });
-}
-
-#[test]
 fn blocks_do_not_overlap_where_that_could_change_a_result() {
     let cases = [
         ("fma.rn.f32 h, f, f, f;", "loop4"),

@@ -145,26 +145,12 @@ fn an_opcode_is_named_with_any_of_its_modifiers() {
 }
 
 #[test]
-fn no_probe_parts_a_product_from_its_sum() {
-    let (text, _) =
-        probe(Hook::Access(None), "", "mul.f32 x, x, x;\nld.global.f32 y, [g];\nadd.f32 x, x, y;");
-    assert!(text.rfind("add.f32") < text.find("TOLD"), "{text}");
-    let looped = |rounding| {
-        let statements = format!(
-            "again: add.f32 y, y, x; mul{rounding}.f32 x, y, y; st.global.f32 [g], y; @p bra again;"
-        );
-        probe(Hook::Access(None), "", &statements).1.entry
-    };
-    assert!(looped("").is_err_and(|it| it.ends_with("[contraction]")) && looped(".rn").is_ok());
-    let counted = "{ .reg .u32 turn; .reg .pred more; mov.u32 turn, 0; again: ld.global.f32 y, [g]; \
-        mul.f32 x, y, y; add.u32 turn, turn, 1; setp.lt.u32 more, turn, 3; @more bra again; } \
-        add.f32 x, x, y;";
-    assert!(
-        probe(Hook::Access(None), "", counted)
-            .1
-            .entry
-            .is_err_and(|it| it.ends_with("[contraction]"))
-    );
+fn no_probe_parts_a_sum_from_the_product_that_it_is_pinned_to() {
+    let statements =
+        "ld.global.f32 y, [g]; mul.f32 x, y, y; add.f32 x, x, y; st.global.f32 [g], x;";
+    let (text, _) = probe(Hook::Opcode("add".into()), "", statements);
+    let [probe, product, sum] = ["TOLD", "mul.f32", "add.f32"].map(|it| text.rfind(it).unwrap());
+    assert!(probe < product && product < sum, "{text}");
 }
 
 #[test]

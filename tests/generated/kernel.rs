@@ -221,7 +221,7 @@ impl Writer {
     fn real(&mut self, group: Group, depth: u32) -> String {
         let (r, real) = self.rng.choice([("f", "float"), ("f", "float"), ("d", "double")]).unwrap();
         let [a, c] = [(); 2].map(|()| one_of!(self: "{r}p", "{r}q", "{real}_from(u)"));
-        // A product that blocks have in common rules out a looping twin, so most depend on x.
+        // A loop over blocks tempts ptxas to hoist a product that they have in common.
         let [b, e] = [(); 2].map(|()| match self.rng.u32(..4) {
             0 => one_of!(self: "{r}q", "{real}(threadIdx.x)", "{real}(blockIdx.y)"),
             1 => one_of!(self: "{real}(blockIdx.x)", "{real}(i % 13)"),

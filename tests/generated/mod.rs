@@ -35,7 +35,8 @@ impl Batch {
         folder.write("program.cu", format!("#include \"harness.cuh\"\n{sources}{main}"));
         let flags = format!("--smcc-remarks -std=c++17 -O1 -w {flags} program.cu -I");
         let remarks = folder.command(SMCC, &flags).arg(fixture("generated")).succeed().stderr;
-        assert!(!remarks.contains("no twin"), "{remarks}");
+        let mut declines = remarks.lines().filter(|it| it.contains("no twin"));
+        assert!(declines.all(|it| it.ends_with("[rounding]")), "{remarks}");
         Self { folder, kernels, remarks }
     }
 

@@ -122,38 +122,6 @@ fn a_tensor_map_in_constant_memory_can_be_detached() {
     assert_eq!(check("fetch", ptx, &[load("blocks")], ""), [""; 0]);
 }
 
-/// How many fused multiplies and adds a kernel with these statements has, and then its copy.
-fn fuses(statements: &str, probe: &str) -> Result<[usize; 2], String> {
-    let ptx = format!(
-        ".version 8.0\n.target sm_90\n.address_size 64\n.entry k(.param .u64 in) {{
-        .reg .f32 a, b, c, x, y, z; .reg .b64 g, h; .reg .b32 t; ld.param.u64 h, [in];
-        mov.u32 t, %tid.x; mad.wide.u32 g, t, 4, h; ld.global.f32 x, [g]; {statements} ret; }}"
-    );
-    let (folder, mut made) = (Folder::new(), instrument(&ptx, &[load(probe)]));
-    folder.write("in.ptx", &made.text);
-    folder.command("ptxas", "-arch=sm_90 in.ptx -o out.cubin").succeed();
-    Ok(["k", &made.manifest.kernels.remove(0).entry?].map(|kernel| {
-        let mut dump = folder.command("cuobjdump", &format!("-sass -fun {kernel} out.cubin"));
-        dump.succeed().stdout.matches("FFMA").count()
-    }))
-}
-
-#[test]
-fn a_count_in_a_register_can_stand_between_a_product_and_its_sum() {
-    let held = "mul.f32 x, x, x; bra load; load: ld.global.f32 y, [g+4];
-        bra sum; sum: add.f32 x, x, y; st.global.f32 [g], x;";
-    assert!(fuses(held, "memtrace").is_err_and(|it| it.ends_with("[contraction]")));
-    assert_eq!(fuses(held, "bytes"), Ok([1; 2]));
-}
-
-#[test]
-fn a_probe_does_not_make_ptxas_fuse_one_of_two_uses() {
-    let twice = "ld.param.f32 a, [in]; red.global.add.f32 [h], a; fma.rn.f32 b, a, 3.0, x;
-        mul.f32 c, b, 5.0; add.f32 y, c, c; st.global.f32 [g+8], y;
-        add.f32 z, c, a; st.global.f32 [g+16], z;";
-    assert_eq!(fuses(twice, "coalescing"), Ok([1; 2]));
-}
-
 #[test]
 fn a_variable_whose_name_another_file_may_have_is_not_shared() {
     let (folder, probes) = (Folder::new(), [load("blocks")]);

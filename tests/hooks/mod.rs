@@ -18,7 +18,7 @@ use crate::support::{Folder, Run, clang, fixture};
 const ENTRIES: u32 = 4096;
 
 /// One from `fixtures/probes`, or else a built-in.
-fn load(name: &str) -> Probe {
+pub fn load(name: &str) -> Probe {
     let (folder, file) = (Folder::new(), format!("{name}.bpf.c"));
     let (own, built_in) = (fixture("probes").join(&file), fixture("../probes"));
     let flags = std::fs::read_to_string(built_in.join("compile_flags.txt")).unwrap();
@@ -37,7 +37,7 @@ fn compile(source: &Path, flags: &str) -> String {
     folder.read("out.ptx")
 }
 
-fn instrument(ptx: &str, probes: &[Probe]) -> Instrumented {
+pub fn instrument(ptx: &str, probes: &[Probe]) -> Instrumented {
     probe::instrument(ptx, probes, hook::Options::default(), Some(partition::Options::default()))
         .unwrap()
 }

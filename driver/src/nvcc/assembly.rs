@@ -104,9 +104,8 @@ impl<'a> Assembly<'a> {
 
 /// The kernels whose twins have another number of fused multiply-adds than they have themselves.
 ///
-/// ptxas fuses a product with a sum if both come to lie in one basic block in time. For a pair that
-/// starts in two, that can depend on the code around them, and only the machine code tells. A twin
-/// that interleaves has each instruction several times, and no such pair.
+/// A twin is pinned to what ptxas is expected to do with its original, and this ptxas may have other
+/// rules. A twin that interleaves has each instruction several times, and no pins.
 fn misrounded(cubin: &[u8]) -> Vec<String> {
     let Ok(cubin) = Cubin::parse(cubin) else { return Vec::new() };
     let differing = cubin.kernels.iter().filter_map(|&name| match Companion::parse(name)? {

@@ -17,7 +17,6 @@ mod aliases;
 mod callees;
 mod capture;
 mod counters;
-mod fusion;
 mod kernel;
 mod lines;
 mod placement;

@@ -1,16 +1,14 @@
 //! Where a probe can go.
 //!
-//! Some runs of instructions must stay in one piece: a product and the sum that ptxas fuses it
-//! with, a call and the moves of its parameters, and the `wgmma`s between a fence and a commit,
-//! which ptxas would otherwise run one by one. A probe that belongs inside such a run goes to one
-//! end of it, within the same node, so it still runs as often and in the same threads.
+//! Some runs of instructions must stay in one piece: a call and the moves of its parameters, and
+//! the `wgmma`s between a fence and a commit, which ptxas would otherwise run one by one. A probe
+//! that belongs inside such a run goes to one end of it, within the same node, so it still runs as
+//! often and in the same threads.
 
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use smcc_ptx::{Body, Class, FlowGraph, Instruction, Space};
-
-use super::fusion::{self, Closed};
-use super::refusal::Refusal;
 
 /// A place next to the instruction of that index, with no label between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,26 +17,19 @@ pub(super) enum Gap {
     After(usize),
 }
 
-impl Gap {
-    pub fn at(self) -> usize {
-        let (Self::Before(at) | Self::After(at)) = self;
-        at
-    }
-}
-
 pub(super) struct Placement<'p> {
     body: &'p Body<'p>,
     graph: &'p FlowGraph,
-    closed: Closed,
+    closed: FxHashSet<Gap>,
 }
 
 impl<'p> Placement<'p> {
     pub fn new(body: &'p Body<'p>, graph: &'p FlowGraph) -> Self {
-        let mut closed = fusion::gaps(body, graph);
+        let mut closed = FxHashSet::default();
         for node in &graph.nodes {
             let within = &node.instructions;
             for run in within.clone().filter_map(|at| run_around(body, within, at)) {
-                closed.to_all.extend(run.flat_map(|at| [Gap::After(at), Gap::Before(at + 1)]));
+                closed.extend(run.flat_map(|at| [Gap::After(at), Gap::Before(at + 1)]));
             }
         }
         Self { body, graph, closed }
@@ -46,15 +37,14 @@ impl<'p> Placement<'p> {
 
     /// The nearest open gap for a probe of the instruction `at`. One that `reads_operands` cannot
     /// go ahead of it.
-    pub fn place(&self, at: usize, reads_operands: bool, may_branch: bool) -> Result<Gap, Refusal> {
+    pub fn place(&self, at: usize, reads_operands: bool) -> Gap {
         let node = &self.graph.nodes[self.graph.node_of(at)].instructions;
         let first = if reads_operands { at } else { node.start };
         let earlier = (first..=at).rev().map(Gap::Before);
         let goes_on = |&at: &usize| !self.body.instructions[at].opcode.class.ends_node();
         let later = (at..node.end).filter(goes_on).map(Gap::After);
-        let Closed { to_branches, to_all } = &self.closed;
-        let is_closed = |it: &Gap| to_all.contains(it) || (may_branch && to_branches.contains(it));
-        earlier.chain(later).find(|it| !is_closed(it)).ok_or(Refusal::Contraction)
+        let open = earlier.chain(later).find(|it| !self.closed.contains(it));
+        open.expect("a run is within a node, and the gap after it is open")
     }
 }
 

@@ -7,8 +7,8 @@ use strum::{EnumMessage, IntoStaticStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub(super) enum Refusal {
-    /// a probe could change how a floating-point product is rounded
-    Contraction,
+    /// ptxas might not fuse the same products and sums in a copy
+    Rounding,
     /// probes would take more stack at each level of its recursion
     Recursion,
     /// it declares a global variable that a copy would not share

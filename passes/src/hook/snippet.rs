@@ -51,8 +51,6 @@ pub enum Counting {
 pub struct Snippet {
     /// One block in braces, which falls through at its end. It may be empty.
     pub code: String,
-    /// Whether `code` only computes, so that ptxas ends no basic block at it.
-    pub is_straight: bool,
     /// What `code` reads.
     pub inputs: Vec<Input>,
     /// The bits in each of the registers `%smcc_counter0`, `%smcc_counter1` and so on. They start

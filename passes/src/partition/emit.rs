@@ -70,6 +70,7 @@ pub(super) fn twin(
         let mut edits = lookahead.as_ref().map(|it| it.advance(text)).unwrap_or_default();
         plan.hints.edit_body(body, lookahead.as_ref().map_or(&[], |it| &it.loads), &mut edits);
         plan.meter.edit_body(body, &mut edits);
+        plan.pins.edit_body(&mut edits);
         *text += "\t{";
         copy::statements(survey, body, ending, edits, text);
         *text += "\t}\n";

@@ -4,12 +4,12 @@ use smcc_abi::companion::{Decline, Form, Twin};
 use smcc_abi::dispatch::Dispatch;
 use smcc_ptx::{Body, FlowGraph, Function, FunctionId, Module, Rows};
 
-use super::contraction::Pairs;
 use super::facts::{Facts, Survey};
 use super::mailbox::{Footprint, Mailbox};
 use super::meter::Meter;
 use super::streaming::Hints;
-use super::{accesses, contraction, interleave, parking};
+use super::{accesses, interleave, parking};
+use crate::contraction::Pins;
 use crate::{Obstacle, Outcome, copy};
 
 const DECLINES: [(Facts, Decline); 8] = [
@@ -38,6 +38,7 @@ pub(super) struct Plan<'m> {
     pub mailbox: Mailbox<'m>,
     pub hints: Hints,
     pub meter: Meter,
+    pub pins: Pins,
 }
 
 pub(super) fn choose<'m>(
@@ -59,17 +60,14 @@ pub(super) fn choose<'m>(
         looped.flat_map(|(node, _)| &each[node.instructions.clone()]).copied().collect();
     let polls = (looped | callees).contains(Facts::OBSERVES);
 
-    let pairs = contraction::pairs(body);
-    if pairs != Pairs::None && contraction::leaves_counted_loop(body, &graph) {
-        return Err(Decline::Rounding);
-    }
-    let may_overlap = pairs == Pairs::None && !polls && !facts.contains(Facts::HARDWARE_SLOT);
     let clusters = facts.contains(Facts::CLUSTER)
         || CLUSTER_DIRECTIVES.iter().any(|name| kernel.directive(name).is_some());
+    let pins = Pins::new(body, &graph).map_err(|_| Decline::Rounding)?;
+    // Code that overlaps is written anew, and would have no pins.
+    let may_overlap = pins.is_empty() && !polls && !facts.contains(Facts::HARDWARE_SLOT);
     let rows = match parking::obstacle(facts, callees) {
         _ if clusters => Err(Obstacle::Cluster),
         Some(obstacle) => Err(obstacle),
-        None if pairs == Pairs::Hoistable => Err(Obstacle::Contraction),
         None => parking::check(kernel, body, &graph),
     };
     let (form, outcome) = match rows {
@@ -87,7 +85,7 @@ pub(super) fn choose<'m>(
     let accesses = if form == Form::Single { Vec::new() } else { accesses::find(body) };
     let hints = Hints::new(survey.module, body, &accesses);
     let meter = Meter::new(&graph, &cyclic, &accesses);
-    Ok(Plan { twin, outcome, facts, reachable, graph, may_overlap, mailbox, hints, meter })
+    Ok(Plan { twin, outcome, facts, reachable, graph, may_overlap, mailbox, hints, meter, pins })
 }
 
 fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(), Decline> {

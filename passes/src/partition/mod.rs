@@ -14,7 +14,6 @@
 //! The pass only appends. The originals, and the functions that they call, are not touched.
 
 mod accesses;
-pub(crate) mod contraction;
 mod copy;
 mod emit;
 pub(crate) mod facts;

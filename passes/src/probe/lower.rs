@@ -4,7 +4,7 @@
 //! have no parameters, and nothing is left of a call.
 
 use inkwell::values::BasicMetadataValueEnum;
-use smcc_ptx::{Body, Class, Edits, Instruction, Module};
+use smcc_ptx::{Body, Class, Edits, Module};
 
 use super::ir::{self, FLUSH, Ir, PROBE, TIDY, bitcode};
 use crate::hook::{Input, Snippet};
@@ -60,7 +60,6 @@ pub fn run(ir: &Ir<'_>, architecture: u32) -> Result<Snippet> {
     let (probe, flush) = (block(&module, PROBE)?, block(&module, FLUSH)?);
     Ok(Snippet {
         code: probe.code,
-        is_straight: probe.is_straight,
         inputs,
         counters,
         flush: flush.code,
@@ -121,14 +120,8 @@ fn block(module: &Module<'_>, name: &str) -> Result<Snippet> {
         ["\t{"].into_iter().chain(lines).chain(["\t}"]).flat_map(|it| [it, "\n"]).collect();
     let frame = body.variables.first();
     let renamings = RENAMINGS.into_iter().chain(frame.map(|it| (it.name, Snippet::STACK)));
-    // ptxas may make a call of a division.
-    let computes = |it: &Instruction<'_>| {
-        matches!(it.opcode.class, Class::Arithmetic | Class::Return)
-            && !matches!(it.opcode.name, "div" | "rem")
-    };
     Ok(Snippet {
         code: renamings.fold(text, |text, (theirs, ours)| text.replace(theirs, ours)),
-        is_straight: returns.is_empty() && body.instructions.iter().all(computes),
         stack_bytes: frame.map_or(0, |it| it.bytes),
         ..Snippet::default()
     })

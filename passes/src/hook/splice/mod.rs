@@ -17,8 +17,8 @@ use super::placement::{Gap, Placement};
 use super::refusal::Refusal;
 use super::triggers::{self, Triggers};
 use super::{Job, Snippet};
+use crate::contraction::Pins;
 use crate::copy;
-use crate::partition::contraction;
 
 /// Appends one indented line to a string.
 macro_rules! emit {
@@ -59,9 +59,7 @@ pub(super) fn run(
         return Err(Refusal::PrivateVariable);
     }
     let (graph, is_kernel) = (FlowGraph::new(body), ending != Ending::Return);
-    if contraction::leaves_counted_loop(body, &graph) {
-        return Err(Refusal::Contraction);
-    }
+    let pins = Pins::new(body, &graph).map_err(|_| Refusal::Rounding)?;
     let at_start = [&Hook::BlockStart, &Hook::Entry].into_iter().filter(|_| is_kernel);
     let at_start =
         at_start.flat_map(|it| job.programs_at(it)).map(|it| job.probes.snippet(it, job.shape()));
@@ -81,8 +79,9 @@ pub(super) fn run(
     }
     let mut edits = Edits::default();
     copy::remove_debug_labels(body, &mut edits);
+    pins.edit_body(&mut edits);
     redirect_calls(job, callees, body, &mut edits);
-    insert_probes(&mut writer, body, &graph, triggers, &choices, &mut edits)?;
+    insert_probes(&mut writer, body, &graph, triggers, &choices, &mut edits);
     let tail = route_exits(&mut writer, body, triggers, &mut edits);
     text += "\t{";
     edits.apply(body.source, body.span, &mut text);
@@ -121,20 +120,14 @@ fn insert_probes(
     triggers: &Triggers<'_>,
     choices: &[Choice],
     edits: &mut Edits<'_>,
-) -> Result<(), Refusal> {
-    if choices.is_empty() {
-        return Ok(());
-    }
+) {
     let placement = Placement::new(body, graph);
     for (index, (trigger, choice)) in triggers.inner.iter().zip(choices).enumerate() {
         if choice.0.code.is_empty() {
             continue;
         }
         let capture = Capture::new(writer.job.survey.module, body, trigger, &choice.0, index);
-        // Away from an access, even arithmetic could keep ptxas from making a selection of a branch.
-        let is_straight =
-            choice.0.is_straight && capture.condition.is_none() && trigger.access.is_some();
-        let gap = placement.place(trigger.at, !capture.code.is_empty(), !is_straight)?;
+        let gap = placement.place(trigger.at, !capture.code.is_empty());
         let probe = writer.probe(choice, &trigger.site, &capture, matches!(gap, Gap::After(_)));
         edits.insert(body.instructions[trigger.at].span.start, in_front(&capture.code));
         match gap {
@@ -142,7 +135,6 @@ fn insert_probes(
             Gap::After(at) => edits.insert(body.instructions[at].span.end, format!("\n{probe}")),
         }
     }
-    Ok(())
 }
 
 /// Puts the last probes on each way out. Returns what follows the body.

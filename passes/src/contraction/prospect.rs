@@ -1,0 +1,134 @@
+//! Whether ptxas can fuse a product. It does not say, so these rules come from its machine code,
+//! and cover only the cases in which it was always found to do the same:
+//!
+//! - A product is fused only if nothing but sums use it.
+//! - They must all be in its basic block, unless a factor is a constant or a parameter.
+
+use rustc_hash::FxHashSet;
+use smcc_ptx::{FlowGraph, Instruction, Operand, Space};
+
+use super::Doubt;
+use super::blocks::Blocks;
+use super::uses::{Term, Use, Way, is_sum};
+use super::values::{Magnitude, Values, keeps_magnitude};
+
+#[derive(Clone, Copy)]
+pub(super) enum Prospect {
+    Rounded,
+    /// It is fused, unless it loses to another product of the same sum.
+    Fused(Claim),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub has_one_use: bool,
+    /// Whether it is known when its turn comes.
+    pub is_ranked: bool,
+}
+
+pub(super) struct Judge<'j> {
+    values: &'j Values<'j>,
+    blocks: Blocks,
+    /// For each register, whether it may be compared with zero.
+    meets_zero: Vec<bool>,
+}
+
+impl<'j> Judge<'j> {
+    pub fn new(values: &'j Values<'j>, graph: &FlowGraph) -> Self {
+        let compares = |it: &Instruction<'_>| match it.opcode.name {
+            "set" | "setp" => {
+                values.body.operands(it).iter().skip(1).any(|it| values.may_be(it, 0.0))
+            }
+            name => name == "slct",
+        };
+        let meets_zero = values.behind(compares, keeps_magnitude);
+        Self { values, blocks: Blocks::new(values, graph), meets_zero }
+    }
+
+    pub fn prospect(&self, product: usize, uses: &[Use]) -> Result<Prospect, Doubt> {
+        let Self { values, blocks, .. } = self;
+        let instruction = self.instruction(product);
+        let factors = values.body.outputs_and_inputs(instruction).1;
+        let may_travel = factors.iter().any(|it| values.is_constant(it) != Some(false));
+        if self.is_prevented(product, uses, may_travel) {
+            return Ok(Prospect::Rounded);
+        }
+
+        let is_quotient = instruction.opcode.name != "mul";
+        // It does not follow a sum out of a loop, and a sum may be moved out.
+        let travels = !is_quotient
+            && !blocks.is_in_loop(product)
+            && factors.iter().any(|it| values.is_constant(it) == Some(true));
+        let has_one_use = uses.len() == 1;
+        let is_near = |it: &Use| blocks.are_near(product, it.at);
+        let is_sure = |it: &Use| {
+            let sum = self.instruction(it.at);
+            (it.term.is_some() && it.way == Way::Direct)
+                && (values.is_needed(sum) && sum.guard.is_none())
+                && (is_near(it) || travels)
+                // By the time that it takes products of several uses, `p + c < 0` is `p < -c`.
+                && (has_one_use || !values.writes_any(sum, &self.meets_zero))
+        };
+        let may_vanish = factors.iter().all(|it| values.is_literal(it))
+            || factors.iter().any(|it| values.magnitude(it) == Magnitude::Computed)
+            || (is_quotient && may_travel);
+        let is_ranked = !may_vanish;
+        uses.iter()
+            .all(is_sure)
+            .then_some(Prospect::Fused(Claim { has_one_use, is_ranked }))
+            .ok_or(Doubt)
+    }
+
+    /// Whether one of its uses is sure to keep a product from being fused.
+    fn is_prevented(&self, product: usize, uses: &[Use], may_travel: bool) -> bool {
+        let Self { values, blocks, .. } = self;
+        let is_far = |it: &Use| blocks.are_far(product, it.at);
+        let likeness = |it: Term| {
+            (self.instruction(it.sum).opcode.name, values.body.text(self.addend(it).span))
+        };
+        let near = uses.iter().filter(|it| !is_far(it)).filter_map(|it| it.term);
+        let near = FxHashSet::from_iter(near.map(likeness));
+        // A sum may be hoisted out of a loop, or give way to an equal one.
+        let may_come_near = |it: &Use| {
+            it.term.is_some_and(|term| {
+                let addend = self.addend(term);
+                let definition = values.register(addend).map(|it| values.definition(it));
+                let is_early = |it: &Instruction<'_>| it.span < self.instruction(product).span;
+                let is_fixed = values.is_constant(addend) == Some(true)
+                    || definition.is_none_or(|it| it.is_some_and(is_early));
+                (is_fixed && blocks.may_enter_loop(product, it.at))
+                    || near.contains(&likeness(term))
+            })
+        };
+        let lasts = |it: &&Use| {
+            values.is_needed(self.instruction(it.at))
+                && (near.is_empty() || !is_far(it) || !blocks.may_follow_unrolled(product, it.at))
+        };
+        uses.iter().filter(lasts).any(|it| {
+            let user = self.instruction(it.at);
+            match it.way {
+                Way::Obscure => false,
+                // Local memory may become a register again.
+                Way::Direct if !is_sum(user) => user.opcode.space() != Some(Space::Local),
+                Way::Direct => is_far(it) && !may_travel && !may_come_near(it),
+                Way::Merged if is_far(it) && !may_travel => true,
+                // The merge is a use too, for as long as it lasts.
+                Way::Merged => {
+                    !(blocks.may_fold(product) || blocks.may_fold(it.at))
+                        && (is_far(it) || !blocks.may_unroll(product))
+                }
+            }
+        })
+    }
+
+    /// Where the sum's other operand comes from.
+    fn addend(&self, term: Term) -> &Operand {
+        let operands = self.values.body.operands(self.instruction(term.sum));
+        let other = operands.get(if term.operand == 1 { 2 } else { 1 });
+        self.values.origin(other.unwrap_or(&operands[term.operand]))
+    }
+
+    fn instruction(&self, at: usize) -> &'j Instruction<'j> {
+        &self.values.body.instructions[at]
+    }
+}

@@ -1,0 +1,87 @@
+//! Which product ptxas fuses with each sum.
+//!
+//! It takes the products that have one use first, and then the others, sum by sum. Of two in one
+//! sum it fuses the left. The other is then an operand of an `fma`, and so is fused nowhere else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smcc_ptx::{Body, FlowGraph, Instruction};
+
+use super::Doubt;
+use super::prospect::{Judge, Prospect};
+use super::uses::{self, Term, is_product, is_sum};
+use super::values::{Magnitude, Values};
+
+#[derive(Default)]
+pub(super) struct Verdicts {
+    /// Each product, with the operand in whose place it is fused.
+    pub fused: Vec<(usize, Term)>,
+    /// The sums and products that must be rounded by themselves.
+    pub rounded: BTreeSet<usize>,
+}
+
+pub(super) fn find(body: &Body<'_>, graph: &FlowGraph) -> Result<Verdicts, Doubt> {
+    let (all, mut verdicts) = (&body.instructions, Verdicts::default());
+    if !all.iter().any(is_product) || !all.iter().any(is_sum) {
+        return Ok(verdicts);
+    }
+    let values = &Values::new(body);
+    let judge = std::cell::LazyCell::new(|| Judge::new(values, graph));
+    let (mut prospects, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    for product in candidates(values) {
+        let uses = uses::find(values, graph, product);
+        if uses.iter().any(|it| it.term.is_some()) {
+            prospects.insert(product, judge.prospect(product, &uses)?);
+        }
+        for term in uses.iter().filter_map(|it| it.term) {
+            sums.entry(term.sum).or_default().push((product, term));
+        }
+    }
+    sums.values_mut().for_each(|terms| terms.sort_by_key(|it| it.1.operand));
+
+    for is_first_round in [true, false] {
+        for (sum, terms) in std::mem::take(&mut sums) {
+            let rivals = terms.iter().filter_map(|&(at, term)| match prospects[&at] {
+                Prospect::Fused(claim) => Some((at, term, claim)),
+                Prospect::Rounded => None,
+            });
+            let rivals = Vec::from_iter(rivals);
+            if let [left, right] = rivals[..]
+                && (left.0 == right.0 || !left.2.is_ranked || !right.2.is_ranked)
+            {
+                return Err(Doubt);
+            }
+            let winner = rivals.into_iter().find(|it| it.2.has_one_use || !is_first_round);
+            let Some((winner, term, _)) = winner else {
+                sums.insert(sum, terms);
+                continue;
+            };
+            verdicts.fused.push((winner, term));
+            for (loser, lost) in terms.into_iter().filter(|it| it.0 != winner) {
+                prospects.insert(loser, Prospect::Rounded);
+                match all[loser].opcode.name {
+                    "mul" => _ = verdicts.rounded.insert(loser),
+                    // A quotient cannot name a rounding mode, so it must lose in the copy too.
+                    _ if lost.operand < term.operand => return Err(Doubt),
+                    _ => {}
+                }
+            }
+        }
+    }
+    verdicts.rounded.extend(sums.into_keys());
+    Ok(verdicts)
+}
+
+/// The products that may get to a sum. ptxas does not multiply by 1.
+fn candidates(values: &Values<'_>) -> Vec<usize> {
+    let body = values.body;
+    let is_summed = values.behind(is_sum, |it| uses::passes_on(values, it).is_some());
+    let is_move = |it: &Instruction<'_>| {
+        let mut factors = body.outputs_and_inputs(it).1.iter();
+        it.opcode.name == "mul" && factors.any(|it| values.magnitude(it) == Magnitude::Known(1.0))
+    };
+    let is_candidate = |it: &Instruction<'_>| {
+        is_product(it) && values.writes_any(it, &is_summed) && values.is_needed(it) && !is_move(it)
+    };
+    (0..body.instructions.len()).filter(|&at| is_candidate(&body.instructions[at])).collect()
+}
