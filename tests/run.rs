@@ -68,6 +68,34 @@ fn a_copy_of_the_binary_hooks_every_lookup_in_child_processes() {
 }
 
 #[test]
+fn what_smcc_keeps_is_private_and_whole_however_many_start_at_once() {
+    let machine = Machine::new();
+    let roots = [machine.path("cache/smcc"), machine.board().into()];
+    machine.command("install", "-d -m 755").args(&roots).succeed();
+    let start = || {
+        let mut shell = machine.program("sh", "-c");
+        shell.args(["umask 0; exec \"$0\" run --sms 8 -- sh -c 'echo $LD_PRELOAD; cat'", SMCC]);
+        Running::start(shell.env("XDG_CACHE_HOME", machine.path("cache")))
+    };
+    let all = std::thread::scope(|scope| {
+        [(); 8].map(|()| scope.spawn(start)).map(|it| it.join().unwrap())
+    });
+    let mut open = machine.command("find", "");
+    open.args(&roots).args("-mindepth 1 -maxdepth 1 -perm /077".split(' '));
+    assert_eq!(open.succeed().stdout, "");
+    let runtime = all[0].line.clone();
+    assert!(std::path::Path::new(&runtime).starts_with(&roots[0]), "{runtime}");
+    for running in all {
+        assert_eq!(running.line, runtime);
+        assert_eq!(running.end().stderr, "smcc: saw no kernel launch\n");
+    }
+    // As a cleaner of old files would.
+    std::fs::remove_file(&runtime).unwrap();
+    assert_eq!(start().end().stderr, "smcc: saw no kernel launch\n");
+    assert!(std::fs::exists(runtime).unwrap());
+}
+
+#[test]
 fn flags_beat_variables_which_beat_the_config_file() {
     let machine = Machine::new();
     let config = "[other]\nsms = 8\n\n[api]\nsms = \"25%\"\nclass = \"batch\"\nbandwidth = \"30%\"\n\
