@@ -26,6 +26,7 @@ mod top;
 mod trace;
 
 use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -50,4 +51,11 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         _ if rest.first().is_none_or(|it| cli::names_subcommand(it)) => cli::run(arguments),
         _ => nvcc::run(rest),
     }
+}
+
+/// LLVM's one use of glibc 2.36. Without it, a binary from Debian 12 also starts on Ubuntu 22.04,
+/// on which many CUDA images are built.
+#[unsafe(no_mangle)]
+extern "C" fn arc4random() -> u32 {
+    RandomState::new().hash_one(()) as u32
 }
