@@ -8,7 +8,8 @@ use std::sync::Once;
 use aya_obj::generated::bpf_line_info;
 use object::read::elf::ElfFile64;
 use object::{
-    Architecture, LittleEndian, Object as _, ObjectSection, ObjectSymbol, SectionIndex, SectionKind,
+    Architecture, LittleEndian, Object as _, ObjectSection, ObjectSymbol, SectionIndex,
+    SectionKind, SymbolKind,
 };
 use smcc_abi::probe::Hook;
 
@@ -41,6 +42,11 @@ impl<'e> Elf<'e> {
         let sizes = file.sections().map(|it| it.size().min(u32::MAX.into()));
         if sizes.sum::<u64>().max(bytes.len() as u64) > limits::OBJECT_BYTES as u64 {
             return Err(Error::LargeObject);
+        }
+        let functions = file.symbols().filter(|it| it.kind() == SymbolKind::Text);
+        let sizes = Vec::from_iter(functions.map(|it| it.size().min(u32::MAX.into())));
+        if sizes.len() > limits::FUNCTIONS || sizes.iter().sum::<u64>() > limits::CODE_BYTES {
+            return Err(Error::MuchCode);
         }
         let damaged = || Error::Malformed("it is damaged".into());
         let btf = match file.section_by_name(".BTF") {

@@ -9,6 +9,12 @@ pub enum Error {
     NoObject,
     #[error("it is larger than {} MiB", limits::OBJECT_BYTES >> 20)]
     LargeObject,
+    #[error(
+        "it has more than {} functions, or {} KiB of code",
+        limits::FUNCTIONS,
+        limits::CODE_BYTES >> 10
+    )]
+    MuchCode,
     #[error("cannot read the object: {0}")]
     Malformed(String),
     #[error(

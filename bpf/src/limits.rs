@@ -1,6 +1,9 @@
 //! What is too much for a probe. `docs/probes.md` states these.
 
 pub const OBJECT_BYTES: usize = 64 << 20;
+/// Linking copies functions into each program that calls them, and recurses through their calls.
+pub const FUNCTIONS: usize = 512;
+pub const CODE_BYTES: u64 = 512 << 10;
 /// In one program, once its calls are inlined.
 pub const INSTRUCTIONS: usize = 16_384;
 pub const CALL_DEPTH: usize = 8;

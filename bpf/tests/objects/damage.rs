@@ -4,7 +4,7 @@ use object::{Object as _, ObjectSection};
 use smcc_bpf::field::Role;
 use smcc_bpf::{Object, Options, limits};
 
-use crate::{compile, error, fixture};
+use crate::{compile, compile_text, error, fixture};
 
 /// Loads it, and reads each field as a printer would. Returns whether it loaded.
 fn exercise(bytes: &[u8]) -> bool {
@@ -64,4 +64,16 @@ fn another_kind_of_file_is_told_how_to_be_made() {
     let mut large = built_for("--target=bpf");
     large.resize(limits::OBJECT_BYTES + 1, 0);
     assert_eq!(error(&large, &Options::default()), "it is larger than 64 MiB");
+}
+
+#[test]
+fn too_much_code_is_refused_before_it_is_linked() {
+    let link =
+        |it| format!("__attribute__((noinline)) int f{}() {{ return f{it}() + 1; }}\n", it + 1);
+    let chain = format!("int f0();\n{}", String::from_iter((0..=limits::FUNCTIONS).map(link)));
+    let long = r#"void f() { asm volatile(".fill 70000, 8, 0xb7"); }"#;
+    for text in [&chain, long] {
+        let error = error(&compile_text(text), &Options::default());
+        assert_eq!(error, "it has more than 512 functions, or 512 KiB of code");
+    }
 }
