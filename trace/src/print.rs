@@ -78,7 +78,8 @@ fn write_table(sink: &mut dyn Write, table: &Table<'_>, most: usize) -> Result<(
         }
         text
     };
-    let headings = || Vec::from_iter(table.columns.iter().map(|it| tame(&it.heading)));
+    let headings =
+        || Vec::from_iter(table.columns.iter().map(|it| shown(&Cell::text(&it.heading))));
     let rows = || table.rows().take(most).map(|row| Vec::from_iter(row.iter().map(shown)));
     let lines = || [headings()].into_iter().chain(rows());
     let mut widths = vec![0; table.columns.len()];

@@ -127,3 +127,16 @@ fn a_page_joins_short_neighbours_and_counts_them_all() {
     assert!((100_000..=300_001).contains(&marks.len()), "{}", marks.len());
     assert_eq!(marks.iter().map(|it| it[4]).sum::<u64>(), LAUNCHES);
 }
+
+#[test]
+fn a_heading_of_any_length_is_clipped() {
+    let trace = load(|writer| {
+        let metrics = vec![Metric { name: "m".repeat(70_000), gauge: None }];
+        writer.write(&Record::Metrics { device: 0, metrics });
+        let kernel = writer.name("k");
+        writer.write(&Record::Reading { device: 0, kernel, values: vec![1.0] });
+    });
+    let mut text = Vec::new();
+    Report::new(&trace, Choices::default()).write_text(&mut text, 1).unwrap();
+    assert!(String::from_utf8(text).unwrap().contains(&format!(" {}... ", "m".repeat(120))));
+}
