@@ -46,8 +46,8 @@ fn a_module_for_libnvvm_is_compiled_for_the_gpu_that_is_asked_for() {
         folder.command("ptxas", &format!("-arch={gpu} k.ptx")).succeed();
     }
     let clean = folder.command(SMCC, "rewrite k.ll").succeed().stdout;
-    folder.write("k.ll", format!("\u{FEFF}{}", source.trim_end().replace('\n', "\r\n")));
-    assert!(folder.command(SMCC, "rewrite k.ll").succeed().stdout == clean);
+    folder.write("k.LL", format!("\u{FEFF}{}\0", source.trim_end().replace('\n', "\r\n")));
+    assert!(folder.command(SMCC, "rewrite k.LL").succeed().stdout == clean);
 }
 
 #[test]

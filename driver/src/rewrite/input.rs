@@ -59,7 +59,8 @@ fn ptx_in(mut bytes: Vec<u8>) -> Result<String> {
 }
 
 pub fn is_ir(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "ll" || it == "bc")
+    path.extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("ll") || it.eq_ignore_ascii_case("bc"))
 }
 
 /// LLVM ends the process in which it meets what it cannot compile, so it gets one of its own.
