@@ -25,9 +25,12 @@ const SHAPES: [Shape; 10] = [
         each(0..n, |it| format!(".extern .shared .u32 v{it}[];\n{}", user(it)))
     }),
     ("instructions", 10_000, |n| kernel(0, 9, &ACCESS.repeat(n))),
-    ("products and sums", 2000, |n| {
-        let pair = |it| format!("mul.f32 %r{it}, %r1, %r2;\n{ACCESS}add.f32 %r1, %r{it}, %r2;\n");
-        kernel(0, n + 3, &each(3..n + 3, pair))
+    ("products with a branch before their sums", 2000, |n| {
+        let pair = |it| {
+            let branch = format!("@%p bra L{it};\n{ACCESS}L{it}:");
+            format!("mul.f32 %r{it}, %r1, %r2;\n{branch} add.f32 %r1, %r{it}, %r0;\n")
+        };
+        kernel(0, n + 3, &format!("{ACCESS}{}st.global.f32 [%rd], %r1;\n", each(3..n + 3, pair)))
     }),
     ("nested branches", 5000, |n| {
         let ends = each((0..n).rev(), |it| format!("L{it}: bar.sync 0;\n"));

@@ -18,6 +18,7 @@
 
 mod blocks;
 mod branches;
+mod liveness;
 mod prospect;
 mod uses;
 mod values;

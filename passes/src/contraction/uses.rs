@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_ptx::{FlowGraph, Instruction, Register, Shape};
 
+use super::liveness::Liveness;
 use super::values::{Values, is_floating};
 
 pub(super) struct Use {
@@ -51,14 +52,19 @@ fn is_loose(instruction: &Instruction<'_>) -> bool {
 }
 
 /// The uses of a product, but for those that pass it on.
-pub(super) fn find(values: &Values<'_>, graph: &FlowGraph, product: usize) -> Vec<Use> {
+pub(super) fn find(
+    values: &Values<'_>,
+    graph: &FlowGraph,
+    liveness: &mut Liveness,
+    product: usize,
+) -> Vec<Use> {
     let (body, all) = (values.body, &values.body.instructions);
     let flushes_alike = |at: usize| all[at].opcode.has("ftz") == all[product].opcode.has("ftz");
     let (mut uses, mut seen) = (Vec::new(), FxHashSet::default());
     let mut pending = vec![(product, Way::Direct, None)];
     while let Some((from, so_far, negation)) = pending.pop() {
         for register in body.writes(&all[from]) {
-            for (at, way) in reached(values, graph, from, register) {
+            for (at, way) in reached(values, graph, liveness, from, register) {
                 let way = way.max(so_far);
                 if let Some(step) = passes_on(values, &all[at]) {
                     let negates = all[at].opcode.name == "neg";
@@ -111,6 +117,7 @@ pub(super) fn passes_on(values: &Values<'_>, instruction: &Instruction<'_>) -> O
 fn reached(
     values: &Values<'_>,
     graph: &FlowGraph,
+    liveness: &mut Liveness,
     from: usize,
     register: Register,
 ) -> Vec<(usize, Way)> {
@@ -131,7 +138,9 @@ fn reached(
         if last.is_none() && !stays {
             let node = node.unwrap_or(home);
             left.insert(node, writes.is_empty());
-            let next = nodes[node].successors.iter().filter(|&&it| entered.insert(it));
+            let live = liveness.of(values, graph, register);
+            let next = nodes[node].successors.iter();
+            let next = next.filter(|&&it| live.contains(&it) && entered.insert(it));
             pending.extend(next.map(|&it| (Some(it), nodes[it].instructions.clone())));
         }
     }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use smcc_ptx::{Body, FlowGraph, Instruction};
 
 use super::Doubt;
+use super::liveness::Liveness;
 use super::prospect::{Judge, Prospect};
 use super::uses::{self, Term, is_product, is_sum};
 use super::values::{Magnitude, Values};
@@ -28,8 +29,9 @@ pub(super) fn find(body: &Body<'_>, graph: &FlowGraph) -> Result<Verdicts, Doubt
     let values = &Values::new(body);
     let judge = std::cell::LazyCell::new(|| Judge::new(values, graph));
     let (mut prospects, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    let liveness = &mut Liveness::default();
     for product in candidates(values) {
-        let uses = uses::find(values, graph, product);
+        let uses = uses::find(values, graph, liveness, product);
         if uses.iter().any(|it| it.term.is_some()) {
             prospects.insert(product, judge.prospect(product, &uses)?);
         }
