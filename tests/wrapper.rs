@@ -9,6 +9,7 @@ use crate::toolchain::{Code, copy_toolkit, names_in, real_nvcc};
 
 const KERNEL: &str = "extern \"C\" __global__ void k(int* out) { out[blockIdx.x] = 1; }\n";
 const TWIN: &str = "k__smcc2_loop1_p1";
+const IDLE_CORES: &str = "SMCC_IDLE_CORES";
 
 fn with_kernel() -> Folder {
     let folder = Folder::new();
@@ -113,14 +114,41 @@ fn each_kernel_gets_one_remark() {
 }
 
 #[test]
-fn a_build_is_the_same_each_time_and_does_not_record_its_threads() {
-    let [first, second] = [(); 2].map(|()| {
-        let folder = Folder::new();
-        folder.command(SMCC, "-arch=sm_120 -cubin").arg(fixture("toolchain/modes.cu")).succeed();
-        fs::read(folder.path("modes.cubin")).unwrap()
-    });
-    let text = String::from_utf8_lossy(&first);
-    assert!(first == second && text.contains("-arch sm_120") && !text.contains("split-compile"));
+fn a_build_is_the_same_for_any_number_of_idle_cores_and_does_not_record_them() {
+    for flags in ["-arch=sm_120", "-arch=sm_90 -rdc=true -Xptxas -v"] {
+        let [few, many] = ["1", "6"].map(|cores| {
+            let folder = Folder::new();
+            let mut smcc = folder.command(SMCC, &format!("--smcc-remarks {flags} -cubin"));
+            let ended = smcc.arg(fixture("toolchain/modes.cu")).env(IDLE_CORES, cores).succeed();
+            (fs::read(folder.path("modes.cubin")).unwrap(), ended.stderr.lines().count())
+        });
+        let text = String::from_utf8_lossy(&few.0);
+        assert!(few == many && text.contains("-arch sm_") && !text.contains("split-compile"));
+    }
+}
+
+#[test]
+fn with_idle_cores_twins_do_not_wait_for_the_originals_but_are_checked_against_them() {
+    let folder = with_kernel();
+    let (nvcc, ptxas) = (copy_toolkit(&folder), real_nvcc().with_file_name("ptxas"));
+    // nvcc's own run waits for two others to end, and may be told to give other code.
+    let script = format!(
+        "#!/bin/sh\ncase $* in\n\
+         *split-compile=5*) {ptxas:?} \"$@\" && echo >>drafts;;\n\
+         *sm_90*) timeout 60 sh -c 'until [ $(wc -l <drafts) = 2 ]; do sleep 0.1; done' && \
+         exec {ptxas:?} $LATER \"$@\";;\n\
+         *) exec {ptxas:?} \"$@\";;\nesac\n"
+    );
+    folder.write("patient", script);
+    folder.command("install", "patient real/bin/ptxas").succeed();
+    for later in ["", "-O0"] {
+        folder.command("nvcc", "-arch=sm_90 -cubin k.cu").env("PTXAS_FLAGS", later).succeed();
+        let plain = Code::of(&folder.path("k.cubin"));
+        folder.write("drafts", "");
+        let mut smcc = folder.command(SMCC, &format!("{} -arch=sm_90 -cubin k.cu", nvcc.display()));
+        smcc.env(IDLE_CORES, "6").env("LATER", later).succeed();
+        Code::of(&folder.path("k.cubin")).assert_extends(&plain, later);
+    }
 }
 
 #[test]

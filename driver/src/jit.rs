@@ -41,7 +41,7 @@ pub fn cubin(cubin: &[u8], ptx: &[u8], lacks_twins: bool) -> Result<PathBuf> {
             (Vec::from_iter(options.iter().map(OsString::from)), Wishes::default());
         fs::write(path, cubin)?;
         let assembly = Assembly::new(&options, &wishes)?;
-        assembly.enrich(Text { whole: &originals, originals: &originals }, path)
+        assembly.enrich(Text { whole: &originals, originals: &originals }, path, None)
     })
 }
 

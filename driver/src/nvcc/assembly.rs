@@ -2,6 +2,8 @@
 //!
 //! The originals have been assembled alone, and that cubin says how many registers each twin may
 //! have. The new one replaces it only if every original's machine code is the same in both.
+//!
+//! Where cores are idle, a [`Draft`] need not wait for that cubin.
 
 use std::ffi::OsString;
 use std::fs;
@@ -11,7 +13,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use smcc_abi::companion::{Companion, Form, Twin};
 
-use super::additions::{self, Text};
+use super::additions::{self, Extended, Text};
 use super::arguments;
 use super::threads::{self, Threads};
 use super::wishes::Wishes;
@@ -31,6 +33,16 @@ pub struct Assembly<'a> {
     wishes: &'a Wishes,
 }
 
+/// An assembly that began with a split run of its own on the originals, which ends sooner than
+/// nvcc's. It counts only if that run turns out to have given the same.
+pub struct Draft {
+    plain: Vec<u8>,
+    made: Option<Made>,
+}
+
+/// A text with additions, and its cubin.
+type Made = (Extended, Vec<u8>);
+
 impl<'a> Assembly<'a> {
     pub fn new(options: &[OsString], wishes: &'a Wishes) -> Result<Self> {
         let is_kept = |option: &&OsString| !WARNINGS_AS_ERRORS.iter().any(|it| option == it);
@@ -38,16 +50,44 @@ impl<'a> Assembly<'a> {
         Ok(Self { ptxas: process::real_tool("ptxas")?, options, wishes })
     }
 
+    /// Those for a draft, if one is worth making. Ask before anything else has been started.
+    pub fn spare_threads(&self) -> Result<Option<Threads>> {
+        Ok(Threads::spare()?.filter(|_| !self.is_split()))
+    }
+
+    pub fn draft(&self, text: Text<'_>, threads: Threads) -> Option<Draft> {
+        let plain = self.assemble(text.originals, Some(threads)).ok()?;
+        let made = self.extend(text, &Cubin::parse(&plain).ok()?, Some(threads)).ok()?;
+        Some(Draft { plain, made })
+    }
+
     /// Replaces `output`, the cubin of the originals, with one that has additions and cargo too.
-    pub fn enrich(&self, text: Text<'_>, output: &Path) -> Result<()> {
+    pub fn enrich(&self, text: Text<'_>, output: &Path, draft: Option<Draft>) -> Result<()> {
         ensure!(output.is_file(), "{} is not a file", output.display());
         let bytes = fs::read(output)?;
-        let extended = self.extend(text, &Cubin::parse(&bytes)?);
-        let (probing, cubin) =
-            self.wishes.or_go_without("twins", extended).flatten().unwrap_or((None, bytes));
+        let plain = Cubin::parse(&bytes)?;
+        let agrees = |it: Cubin<'_>| it.registers == plain.registers && plain.code_survives_in(&it);
+        let made = match draft.filter(|it| Cubin::parse(&it.plain).is_ok_and(agrees)) {
+            Some(draft) => Ok(draft.made),
+            None => self.extend(text, &plain, (!self.is_split()).then(Threads::idle).transpose()?),
+        };
+        let (probing, cubin) = match self.wishes.or_go_without("twins", made).flatten() {
+            Some((extended, cubin)) => {
+                // If the text had twins, cicc's hook has given the remarks on them.
+                if self.wishes.remarks && (extended.is_reduced || text.whole == text.originals) {
+                    extended.print_remarks();
+                }
+                (extended.probing, cubin)
+            }
+            None => (None, bytes),
+        };
         let cargo = self.cargo(text.originals, probing).map(|it| it.stow(&cubin));
         let stowed = cargo.and_then(|it| self.wishes.or_go_without("PTX", it));
         text::write_file(output, [stowed.unwrap_or(cubin)])
+    }
+
+    fn is_split(&self) -> bool {
+        arguments::value(&self.options, &threads::OPTION).is_some()
     }
 
     /// Gives nothing for a module without kernels.
@@ -55,9 +95,8 @@ impl<'a> Assembly<'a> {
         &self,
         text: Text<'_>,
         plain: &Cubin<'_>,
-    ) -> Result<Option<(Option<Probing>, Vec<u8>)>> {
-        let is_split = arguments::value(&self.options, &threads::OPTION).is_some();
-        let threads = (!is_split).then(Threads::idle).transpose()?;
+        threads: Option<Threads>,
+    ) -> Result<Option<Made>> {
         let attempt = |ptx: &str, threads| {
             let cubin = self.assemble(ptx, threads)?;
             let is_same = plain.code_survives_in(&Cubin::parse(&cubin)?);
@@ -71,16 +110,7 @@ impl<'a> Assembly<'a> {
             };
             cubin.context("the originals' machine code would change")
         };
-        let made = additions::extend(text, self.wishes, Some(&plain.registers), assemble, |it| {
-            misrounded(it)
-        })?;
-        Ok(made.map(|(extended, cubin)| {
-            // If the text had twins, cicc's hook has given the remarks on them.
-            if self.wishes.remarks && (extended.is_reduced || text.whole == text.originals) {
-                extended.print_remarks();
-            }
-            (extended.probing, cubin)
-        }))
+        additions::extend(text, self.wishes, Some(&plain.registers), assemble, |it| misrounded(it))
     }
 
     fn cargo(&self, originals: &str, probing: Option<Probing>) -> Option<Cargo> {

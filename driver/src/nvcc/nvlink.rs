@@ -84,7 +84,7 @@ fn enrich(nvlink: &Path, arguments: &[OsString], output: &Path, wishes: &Wishes)
         output.is_file() && assembly.assemble(ptx, None)? == fs::read(output)?,
         "its PTX does not give the linked code, as when some objects were compiled without -dlto"
     );
-    assembly.enrich(Text { whole: ptx, originals: ptx }, output)
+    assembly.enrich(Text { whole: ptx, originals: ptx }, output, None)
 }
 
 /// Those that nvlink gives to its own ptxas.

@@ -1,10 +1,10 @@
 //! smcc as ptxas. Its first run has the originals alone, and gives the user's messages and status.
-//! The [`Assembly`] that follows is silent.
+//! The [`Assembly`] that follows it, or is drafted beside it, is silent.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::Result;
 use smcc_passes::partition;
@@ -30,17 +30,27 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
         _ => String::new(),
     };
     let originals = originals(&whole).ok();
-    let status = match &originals {
-        Some(originals) if *originals != whole => with_text(&arguments, &inputs[0], originals)?,
-        _ => Command::new(process::real_tool("ptxas")?).args(&arguments).status()?,
+    let first_run = || match &originals {
+        Some(originals) if *originals != whole => with_text(&arguments, &inputs[0], originals),
+        _ => Ok(Command::new(process::real_tool("ptxas")?).args(&arguments).status()?),
     };
-
-    let output = arguments::value(&arguments, &OUTPUT).filter(|_| status.success());
-    if let (Some(originals), Some(output)) = (&originals, output) {
-        let (assembly, text) =
-            (Assembly::new(&options, &wishes)?, Text { whole: &whole, originals });
-        wishes.or_go_without("twins", assembly.enrich(text, Path::new(output)));
-    }
+    let status = match (&originals, arguments::value(&arguments, &OUTPUT)) {
+        (Some(originals), Some(output)) => {
+            let (assembly, text) =
+                (&Assembly::new(&options, &wishes)?, Text { whole: &whole, originals });
+            let spare = assembly.spare_threads()?;
+            let (status, draft) = thread::scope(|scope| {
+                let draft = spare.map(|it| scope.spawn(move || assembly.draft(text, it)));
+                (first_run(), draft.and_then(|it| it.join().expect("a draft does not panic")))
+            });
+            let status = status?;
+            if status.success() {
+                wishes.or_go_without("twins", assembly.enrich(text, Path::new(output), draft));
+            }
+            status
+        }
+        _ => first_run()?,
+    };
     if arguments.iter().any(|it| it == "--version" || it == "-V") {
         // Triton's cache knows its assembler only by this text.
         println!("With smcc {}", cache::digest(cache::identity(&env::current_exe()?)?));

@@ -1,8 +1,8 @@
 //! Splitting a run of ptxas over the cores that are idle. More threads than that only cost time.
 
-use std::{fs, thread};
+use std::{env, fs, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use object::{Object, ObjectSection};
 
 pub const OPTION: [&str; 2] = ["-split-compile", "--split-compile"];
@@ -10,17 +10,27 @@ pub const OPTION: [&str; 2] = ["-split-compile", "--split-compile"];
 const FEWEST: u8 = 2;
 /// Each takes memory.
 const MOST: u8 = 8;
+/// A draft assembles the originals twice and their twins once.
+const FEWEST_SPARE: usize = 3;
+const VARIABLE: &str = "SMCC_IDLE_CORES";
 
 #[derive(Clone, Copy)]
 pub struct Threads(u8);
 
 impl Threads {
+    /// For a run that has the idle cores to itself.
     pub fn idle() -> Result<Self> {
-        // As in `0.52 0.58 0.59 3/1024 4242`, where this thread is one of the 3 that could run.
-        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-        let running = load.split([' ', '/']).nth(3).and_then(|it| it.parse().ok()).unwrap_or(1);
-        let idle = (thread::available_parallelism()?.get() + 1).saturating_sub(running);
-        Ok(Self(idle.clamp(FEWEST.into(), MOST.into()) as u8))
+        Ok(Self::for_cores(idle_cores()?))
+    }
+
+    /// For runs beside one that is not split, if they are likely to end soon after it.
+    pub fn spare() -> Result<Option<Self>> {
+        let spare = idle_cores()?.saturating_sub(1);
+        Ok((spare >= FEWEST_SPARE).then(|| Self::for_cores(spare)))
+    }
+
+    fn for_cores(cores: usize) -> Self {
+        Self(cores.clamp(FEWEST.into(), MOST.into()) as u8)
     }
 
     pub fn option(self) -> String {
@@ -39,4 +49,16 @@ impl Threads {
         }
         Ok(())
     }
+}
+
+/// With the one that this process has.
+fn idle_cores() -> Result<usize> {
+    if let Some(text) = env::var_os(VARIABLE).filter(|it| !it.is_empty()) {
+        let count = text.to_str().and_then(|it| it.parse().ok());
+        return count.with_context(|| format!("{VARIABLE} is not a number: {}", text.display()));
+    }
+    // As in `0.52 0.58 0.59 3/1024 4242`, where this thread is one of the 3 that could run.
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let running = load.split([' ', '/']).nth(3).and_then(|it| it.parse().ok()).unwrap_or(1);
+    Ok((thread::available_parallelism()?.get() + 1).saturating_sub(running))
 }
