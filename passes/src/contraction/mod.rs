@@ -26,7 +26,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use smcc_ptx::{Body, Edits, FlowGraph, Instruction, Span};
+use smcc_ptx::{Body, Edits, FlowGraph, FunctionKind, Instruction, Span};
 
 use self::uses::Term;
 use self::verdict::Verdicts;
@@ -40,8 +40,8 @@ pub(crate) struct Doubt;
 pub(crate) struct Pins(Vec<(Span, String)>);
 
 impl Pins {
-    pub fn new(body: &Body<'_>, graph: &FlowGraph) -> Result<Self, Doubt> {
-        let Verdicts { fused, rounded } = verdict::find(body, graph)?;
+    pub fn new(body: &Body<'_>, graph: &FlowGraph, kind: FunctionKind) -> Result<Self, Doubt> {
+        let Verdicts { fused, rounded } = verdict::find(body, graph, kind)?;
         let mut writer = Writer { body, registers: Vec::new(), pins: Vec::new() };
         let mut factors = BTreeMap::new();
         for (product, term) in fused {

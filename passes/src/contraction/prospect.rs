@@ -21,7 +21,7 @@ pub(super) enum Prospect {
 
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
-    pub has_one_use: bool,
+    pub uses: usize,
     /// Whether it is known when its turn comes.
     pub is_ranked: bool,
 }
@@ -75,7 +75,7 @@ impl<'j> Judge<'j> {
         let is_ranked = !may_vanish;
         uses.iter()
             .all(is_sure)
-            .then_some(Prospect::Fused(Claim { has_one_use, is_ranked }))
+            .then_some(Prospect::Fused(Claim { uses: uses.len(), is_ranked }))
             .ok_or(Doubt)
     }
 

@@ -1,9 +1,13 @@
 //! What ptxas can know of the values in a body's registers.
 
-use smcc_ptx::{Body, Class, Instruction, Meaning, Operand, Register, Space};
+use rustc_hash::FxHashSet;
+use smcc_ptx::{Body, Class, FunctionKind, Instruction, Meaning, Operand, Register, Shape, Space};
 
 pub(super) struct Values<'v> {
     pub body: &'v Body<'v>,
+    kind: FunctionKind,
+    /// The names of its variables, such as those in which calls return.
+    variables: FxHashSet<&'v str>,
     /// For each register, the instructions that write it and those that read it, in order.
     pub writers: Vec<Vec<usize>>,
     pub readers: Vec<Vec<usize>>,
@@ -22,7 +26,7 @@ pub(super) enum Magnitude {
 }
 
 impl<'v> Values<'v> {
-    pub fn new(body: &'v Body<'v>) -> Self {
+    pub fn new(body: &'v Body<'v>, kind: FunctionKind) -> Self {
         let (all, none) = (&body.instructions, vec![Vec::new(); body.register_count]);
         let (mut writers, mut readers) = (none.clone(), none);
         for (at, instruction) in all.iter().enumerate() {
@@ -35,7 +39,8 @@ impl<'v> Values<'v> {
                 || body.inputs(it).iter().any(|it| it.meaning == Meaning::Special)
                 || body.reads(it).any(|it| varies[it.index()] || writers[it.index()].is_empty())
         });
-        let values = Self { body, writers, readers, varies, needed: Vec::new() };
+        let variables = body.variables.iter().map(|it| it.name).collect();
+        let values = Self { body, kind, variables, writers, readers, varies, needed: Vec::new() };
         Self { needed: values.behind(|it| !is_removable(it), |_| true), ..values }
     }
 
@@ -83,32 +88,59 @@ impl<'v> Values<'v> {
         }
     }
 
+    /// The instruction that gives an operand its value, if that is plain to see.
+    fn source(&self, operand: &Operand) -> Option<&'v Instruction<'v>> {
+        let (Body { instructions, labels, .. }, register) = (self.body, self.register(operand)?);
+        let writers = &self.writers[register.index()];
+        let earlier =
+            writers.partition_point(|&at| instructions[at].span.end <= operand.span.start);
+        let last = &instructions[*writers[..earlier].last()?];
+        let label = labels.get(labels.partition_point(|it| it.span < last.span));
+        let is_plain = last.guard.is_none() && label.is_none_or(|it| operand.span < it.span);
+        (is_plain || writers.len() == 1).then_some(last)
+    }
+
     /// Whether literals alone give its value.
     pub fn is_literal(&self, operand: &Operand) -> bool {
-        self.register(operand).is_none_or(|it| !self.varies(it))
+        self.register(self.origin(operand)).is_none_or(|it| !self.varies(it))
     }
 
     /// Whether a machine instruction can have it as an operand without a register, if that is known.
     pub fn is_constant(&self, operand: &Operand) -> Option<bool> {
-        let Some(register) = self.register(self.origin(operand)) else { return Some(true) };
-        let loads_constant = |it: &Instruction<'_>| {
-            matches!(it.opcode.space(), Some(Space::Parameter | Space::Constant))
-                && !self.body.reads(it).any(|it| self.varies(it))
-        };
-        let may_give_one = |it: &Instruction<'_>| {
-            let source = self.body.operands(it).last().filter(|_| keeps_magnitude(it));
-            let source = source.map(|it| self.register(self.origin(it)));
-            loads_constant(it)
-                || source.is_some_and(|it| {
-                    it.and_then(|it| self.definition(it)).is_none_or(loads_constant)
-                })
-        };
-        let mut writers =
-            self.writers[register.index()].iter().map(|&at| &self.body.instructions[at]);
-        if self.definition(register).is_some_and(loads_constant) {
-            return Some(true);
+        let (all, origin) = (&self.body.instructions, self.origin(operand));
+        let Some(register) = self.register(origin) else { return Some(true) };
+        if !self.varies(register) {
+            return None;
         }
-        (self.varies(register) && !writers.all(may_give_one)).then_some(false)
+        if let Some(source) = self.source(origin).filter(|it| !keeps_magnitude(it)) {
+            return self.loads_constant(source);
+        }
+        // Each of several writers may give the same one.
+        let may_give_one = |writer: &Instruction<'_>| {
+            let moved = self.body.operands(writer).last().filter(|_| keeps_magnitude(writer));
+            let source = moved.map_or(Some(writer), |it| self.source(self.origin(it)));
+            source.is_none_or(|it| self.loads_constant(it) != Some(false))
+        };
+        (!self.writers[register.index()].iter().all(|&at| may_give_one(&all[at]))).then_some(false)
+    }
+
+    fn loads_constant(&self, instruction: &Instruction<'_>) -> Option<bool> {
+        let address = self.body.operands(instruction).last().map(|it| self.origin(it));
+        let Some((base, _)) = address.and_then(|it| self.body.base_and_offset(it)) else {
+            return instruction.opcode.space().is_none().then_some(false);
+        };
+        let is_named = base.meaning == Meaning::Symbol;
+        match instruction.opcode.space() {
+            Some(Space::Parameter) if self.variables.contains(self.body.text(base.span)) => {
+                Some(false)
+            }
+            // A function's parameters are constants if ptxas inlines a call that gives such.
+            Some(Space::Parameter) => {
+                (is_named && self.kind == FunctionKind::Kernel).then_some(true)
+            }
+            Some(Space::Constant) => is_named.then_some(true),
+            _ => Some(false),
+        }
     }
 
     pub fn magnitude(&self, operand: &Operand) -> Magnitude {
@@ -128,9 +160,9 @@ impl<'v> Values<'v> {
     /// The operand from which one has its magnitude.
     pub fn origin<'o>(&'o self, operand: &'o Operand) -> &'o Operand {
         let source = |it: &&'o Operand| {
-            let definition = self.definition(self.register(it)?)?;
-            let source = self.body.operands(definition).last()?;
-            (keeps_magnitude(definition) && source.span < it.span).then_some(source)
+            let writer = self.source(it).filter(|it| keeps_magnitude(it))?;
+            let [result, source] = self.body.operands(writer) else { return None };
+            (result.shape != Shape::Vector && source.shape != Shape::Vector).then_some(source)
         };
         std::iter::successors(Some(operand), source).last().unwrap_or(operand)
     }

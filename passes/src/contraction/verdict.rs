@@ -1,11 +1,12 @@
 //! Which product ptxas fuses with each sum.
 //!
 //! It takes the products that have one use first, and then the others, sum by sum. Of two in one
-//! sum it fuses the left. The other is then an operand of an `fma`, and so is fused nowhere else.
+//! sum it fuses the one with fewer uses, or else the left. The other is then an operand of an `fma`,
+//! and so is fused nowhere else.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use smcc_ptx::{Body, FlowGraph, Instruction};
+use smcc_ptx::{Body, FlowGraph, FunctionKind, Instruction};
 
 use super::Doubt;
 use super::liveness::Liveness;
@@ -21,12 +22,16 @@ pub(super) struct Verdicts {
     pub rounded: BTreeSet<usize>,
 }
 
-pub(super) fn find(body: &Body<'_>, graph: &FlowGraph) -> Result<Verdicts, Doubt> {
+pub(super) fn find(
+    body: &Body<'_>,
+    graph: &FlowGraph,
+    kind: FunctionKind,
+) -> Result<Verdicts, Doubt> {
     let (all, mut verdicts) = (&body.instructions, Verdicts::default());
     if !all.iter().any(is_product) || !all.iter().any(is_sum) {
         return Ok(verdicts);
     }
-    let values = &Values::new(body);
+    let values = &Values::new(body, kind);
     let judge = std::cell::LazyCell::new(|| Judge::new(values, graph));
     let (mut prospects, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     let liveness = &mut Liveness::default();
@@ -53,7 +58,8 @@ pub(super) fn find(body: &Body<'_>, graph: &FlowGraph) -> Result<Verdicts, Doubt
             {
                 return Err(Doubt);
             }
-            let winner = rivals.into_iter().find(|it| it.2.has_one_use || !is_first_round);
+            let winner = rivals.into_iter().min_by_key(|it| it.2.uses);
+            let winner = winner.filter(|it| it.2.uses == 1 || !is_first_round);
             let Some((winner, term, _)) = winner else {
                 sums.insert(sum, terms);
                 continue;

@@ -62,7 +62,7 @@ pub(super) fn choose<'m>(
 
     let clusters = facts.contains(Facts::CLUSTER)
         || CLUSTER_DIRECTIVES.iter().any(|name| kernel.directive(name).is_some());
-    let pins = Pins::new(body, &graph).map_err(|_| Decline::Rounding)?;
+    let pins = Pins::new(body, &graph, kernel.kind).map_err(|_| Decline::Rounding)?;
     // Code that overlaps is written anew, and would have no pins.
     let may_overlap = pins.is_empty() && !polls && !facts.contains(Facts::HARDWARE_SLOT);
     let rows = match parking::obstacle(facts, callees) {

@@ -5,7 +5,7 @@ mod writer;
 
 use rustc_hash::FxHashMap;
 use smcc_abi::probe::{Hook, Site};
-use smcc_ptx::{Body, Class, Edits, FlowGraph, Space};
+use smcc_ptx::{Body, Class, Edits, FlowGraph, FunctionKind, Space};
 
 pub(super) use self::reach::{Carried, Reach};
 use self::writer::Writer;
@@ -59,7 +59,8 @@ pub(super) fn run(
         return Err(Refusal::PrivateVariable);
     }
     let (graph, is_kernel) = (FlowGraph::new(body), ending != Ending::Return);
-    let pins = Pins::new(body, &graph).map_err(|_| Refusal::Rounding)?;
+    let kind = if is_kernel { FunctionKind::Kernel } else { FunctionKind::Device };
+    let pins = Pins::new(body, &graph, kind).map_err(|_| Refusal::Rounding)?;
     let at_start = [&Hook::BlockStart, &Hook::Entry].into_iter().filter(|_| is_kernel);
     let at_start =
         at_start.flat_map(|it| job.programs_at(it)).map(|it| job.probes.snippet(it, job.shape()));
