@@ -102,7 +102,9 @@ impl<'j> Judge<'j> {
         };
         let lasts = |it: &&Use| {
             values.is_needed(self.instruction(it.at))
-                && (near.is_empty() || !is_far(it) || !blocks.may_follow_unrolled(product, it.at))
+                && (near.is_empty()
+                    || blocks.are_near(product, it.at)
+                    || !blocks.may_follow_unrolled(product, it.at))
         };
         uses.iter().filter(lasts).any(|it| {
             let user = self.instruction(it.at);

@@ -35,6 +35,9 @@ impl<'v> Values<'v> {
         }
         readers.iter_mut().for_each(Vec::dedup);
         let varies = body.propagate(false, |it, varies| {
+            if cancels(body, it) {
+                return false;
+            }
             it.opcode.class != Class::Arithmetic
                 || body.inputs(it).iter().any(|it| it.meaning == Meaning::Special)
                 || body.reads(it).any(|it| varies[it.index()] || writers[it.index()].is_empty())
@@ -174,6 +177,12 @@ pub(super) fn is_floating(instruction: &Instruction<'_>) -> bool {
 
 pub(super) fn keeps_magnitude(instruction: &Instruction<'_>) -> bool {
     matches!(instruction.opcode.name, "mov" | "neg" | "abs")
+}
+
+/// Whether it sets a register against itself, so that ptxas may know what comes of that.
+fn cancels(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
+    matches!(instruction.opcode.name, "sub" | "xor" | "setp")
+        && matches!(body.inputs(instruction), [left, right] if left.meaning == right.meaning && left.register().is_some())
 }
 
 /// Whether ptxas may drop it, if nothing needs its results.
