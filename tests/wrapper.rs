@@ -164,6 +164,30 @@ fn twins_keep_the_originals_occupancy() {
 }
 
 #[test]
+fn a_probed_copy_that_recurses_is_held_to_its_originals_registers_where_ptxas_allows() {
+    let folder = Folder::new();
+    folder.write(
+        "k.cu",
+        "__device__ float deep(const float* in, int n) {
+          float v[40], sum = 0;
+          for (int i = 0; i < 40; i++) v[i] = in[i * n];
+          for (int j = 0; j < n; j++) for (int i = 0; i < 40; i++) sum += v[i] *= v[(i + 1) % 40];
+          return n ? sum * deep(in + 1, n - 1) + deep(in + 2, n / 2) : 1;
+        }
+        extern \"C\" __global__ void k(float* out, int n) { out[threadIdx.x] = deep(out, n); }",
+    );
+    let limits =
+        regex::Regex::new(r"EIATTR_MAXREG_COUNT\s+Format:\s+\w+\s+Value:\s+(\w+)").unwrap();
+    for (flags, has_limit) in [("", true), ("-G", false), ("-rdc=true", false)] {
+        let line = format!("--smcc-probe=blocks -arch=sm_90 {flags} -cubin k.cu");
+        folder.command(SMCC, &line).succeed();
+        assert!(holds(&folder, "k.cubin", "k__smcc2_probed"), "{flags}");
+        let listing = folder.command("cuobjdump", "-elf k.cubin").succeed().stdout;
+        assert_eq!(limits.captures_iter(&listing).any(|it| &it[1] != "0xff"), has_limit, "{flags}");
+    }
+}
+
+#[test]
 fn the_real_nvcc_is_found_in_each_documented_way() {
     let (folder, nvcc) = (with_kernel(), real_nvcc());
     let host_tools = "/usr/bin:/bin";

@@ -154,6 +154,22 @@ fn no_probe_parts_a_sum_from_the_product_that_it_is_pinned_to() {
 }
 
 #[test]
+fn a_copy_that_calls_what_is_not_probed_has_a_limit_if_ptxas_clones_its_callees() {
+    for (target, is_whole, has_limit) in
+        [("sm_90", true, true), ("sm_90", false, false), ("sm_90, debug", true, false)]
+    {
+        let source = format!(
+            ".version 8.0\n.target {target}\n.address_size 64
+            .func again() {{ call again; }} .entry k() {{ call again; }}"
+        );
+        let options = hook::Options { is_whole, ..Default::default() };
+        let copy =
+            hook::run(&source, &Teller::at(Hook::Entry), options).unwrap().additions.concat();
+        assert_eq!(copy.contains(".maxnreg 64"), has_limit, "{copy}");
+    }
+}
+
+#[test]
 fn a_copy_launches_with_any_block_that_its_original_can() {
     let polls = ".reg .b32 a; ld.volatile.global.u32 a, [0];";
     for (directives, statements, registers, expected) in [
@@ -167,7 +183,7 @@ fn a_copy_launches_with_any_block_that_its_original_can() {
     ] {
         let source = format!("{HEADER} .entry k() {directives} {{ {statements} }}");
         let registers = HashMap::from_iter(registers.map(|it| ("k".to_owned(), it)));
-        let options = hook::Options { registers: Some(&registers), select: None };
+        let options = hook::Options { registers: Some(&registers), ..Default::default() };
         let copy =
             hook::run(&source, &Teller::at(Hook::Entry), options).unwrap().additions.concat();
         let between = copy.split([')', '{']).nth(1).unwrap();

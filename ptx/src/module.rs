@@ -17,6 +17,8 @@ pub struct Module<'a> {
     pub version: (u32, u32),
     /// The number in the target's name: 90 for `sm_90a`.
     pub architecture: u32,
+    /// Whether its target says `debug`, as under `nvcc -G`.
+    pub is_debug: bool,
     pub address_bits: u64,
     /// Everything in the source but white space and comments, in order.
     pub items: Vec<(Span, Item<'a>)>,
@@ -87,7 +89,15 @@ impl<'a> Module<'a> {
             return Err(cursor.expected("`.version`, which starts a PTX module"));
         }
         let (version, architecture, items, spaces) = Default::default();
-        let mut module = Self { source, version, architecture, address_bits: 32, items, spaces };
+        let mut module = Self {
+            source,
+            version,
+            architecture,
+            is_debug: false,
+            address_bits: 32,
+            items,
+            spaces,
+        };
         while cursor.token != Token::End {
             let first = cursor.span;
             let item = module.parse_item(&mut cursor)?;
@@ -149,6 +159,7 @@ impl<'a> Module<'a> {
             }
             ".target" => loop {
                 let target = cursor.take(Token::Word, "a target")?;
+                self.is_debug |= target == "debug";
                 if let Some(("sm" | "compute", name)) = target.split_once('_') {
                     self.architecture = name.trim_end_matches(['a', 'f']).parse().unwrap_or(0);
                 }

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use anyhow::Result;
 use object::elf::FileHeader64;
 use object::read::elf::{ElfFile64, FileHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolIndex};
+use object::{LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolIndex};
 
 use super::target::{Features, Target};
 
@@ -41,6 +41,7 @@ pub struct Cubin<'a> {
     pub kernels: Vec<&'a str>,
     pub registers: HashMap<String, u32>,
     code: HashMap<&'a str, &'a [u8]>,
+    is_linked: bool,
 }
 
 pub fn is_cubin(bytes: &[u8]) -> bool {
@@ -67,8 +68,14 @@ impl<'a> Cubin<'a> {
         let kernels = file.symbols().filter(|it| it.elf_symbol().st_other & IS_KERNEL != 0);
         let kernels = kernels.filter_map(|it| it.name().ok()).filter(|it| code.contains_key(it));
         let (target, origin) = targets(&file)?;
+        let is_linked = file.kind() == ObjectKind::Executable;
         let options = options(section(&file, ".note.nv.tkinfo")?);
-        Ok(Self { target, origin, options, kernels: kernels.collect(), registers, code })
+        Ok(Self { target, origin, options, kernels: kernels.collect(), registers, code, is_linked })
+    }
+
+    /// Whether each kernel holds all the code that it can reach.
+    pub fn is_whole(&self) -> bool {
+        self.is_linked && self.code.len() == self.kernels.len()
     }
 
     /// Whether `other` has every function of this cubin, byte for byte.

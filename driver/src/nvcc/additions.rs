@@ -1,6 +1,6 @@
 //! What a module gets: probed copies, and then twins. What ptxas refuses is left out.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use smcc_abi::companion::{Companion, Decline};
@@ -10,6 +10,7 @@ use smcc_passes::{Remark, hook, partition};
 
 use super::wishes::Wishes;
 use crate::binary::cargo::{Cargo, Probing};
+use crate::binary::cubin::Cubin;
 use crate::text;
 
 const REFUSED: &str =
@@ -33,12 +34,12 @@ pub struct Extended {
 /// The fullest version of a module that `assemble` takes, and what it made of that. A module
 /// without kernels has none.
 ///
-/// `registers` are the originals', if they are known. `misrounded` names the kernels whose twins, as
+/// `plain` is the originals' cubin, if there is one. `misrounded` names the kernels whose twins, as
 /// they were assembled, may round otherwise.
 pub fn extend<T>(
     text: Text<'_>,
     wishes: &Wishes,
-    registers: Option<&HashMap<String, u32>>,
+    plain: Option<&Cubin<'_>>,
     assemble: impl Fn(&str) -> Result<T>,
     misrounded: impl Fn(&T) -> Vec<String>,
 ) -> Result<Option<(Extended, T)>> {
@@ -49,6 +50,7 @@ pub fn extend<T>(
     let source =
         if probes.is_empty() { partition::without_twins(&earlier)? } else { text.originals.into() };
 
+    let (registers, is_whole) = (plain.map(|it| &it.registers), plain.is_some_and(Cubin::is_whole));
     let mut is_reduced = false;
     for (source, probes) in [(&*source, &probes[..]), (text.originals, &[])] {
         let (mut vetoed, mut is_refused) = (HashSet::new(), false);
@@ -57,7 +59,7 @@ pub fn extend<T>(
                 true => Some(Decline::Assembler),
                 false => vetoed.contains(kernel).then_some(Decline::Rounding),
             };
-            let hooks = hook::Options { registers, ..Default::default() };
+            let hooks = hook::Options { registers, is_whole, select: None };
             let twins = partition::Options { registers, decline: Some(&decline), select: None };
             let Instrumented { text, manifest, mut remarks } =
                 probe::instrument(source, probes, hooks, Some(twins))?;

@@ -110,7 +110,7 @@ impl<'a> Assembly<'a> {
             };
             cubin.context("the originals' machine code would change")
         };
-        additions::extend(text, self.wishes, Some(&plain.registers), assemble, |it| misrounded(it))
+        additions::extend(text, self.wishes, Some(plain), assemble, |it| misrounded(it))
     }
 
     fn cargo(&self, originals: &str, probing: Option<Probing>) -> Option<Cargo> {

@@ -93,7 +93,8 @@ fn of_source(
     cached(probes, (kernels, &source.ptx, BTreeMap::from_iter(registers)), |probes| {
         let ptx = partition::originals(&source.ptx)?;
         let is_chosen = |name: &str| kernels.iter().any(|it| it == name);
-        let hooks = hook::Options { select: Some(&is_chosen), registers: Some(registers) };
+        let hooks =
+            hook::Options { select: Some(&is_chosen), registers: Some(registers), is_whole: true };
         let twins = partition::Options { select: Some(&is_chosen), ..Default::default() };
         let mut made = probe::instrument(&ptx, probes, hooks, Some(twins))?;
         let detached = detach::run(&made.text)?;

@@ -101,7 +101,7 @@ fn rewrite(
     let locate = |error| anyhow!("{}:{error}", input.name);
     let is_chosen =
         |kernel: &str| arguments.kernel.as_ref().is_none_or(|it| text::names_kernel(it, kernel));
-    let hooks = hook::Options { select: Some(&is_chosen), registers: None };
+    let hooks = hook::Options { select: Some(&is_chosen), ..Default::default() };
     let probed = (!probes.is_empty()).then(|| probe::instrument(input.ptx(), probes, hooks, None));
     let probed = probed.transpose().map_err(locate)?;
     let source = probed.as_ref().map_or(input.ptx(), |it| &it.text);

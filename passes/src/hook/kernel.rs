@@ -159,7 +159,8 @@ fn register_limit(
 ) -> Option<u32> {
     // A limit would bind functions that the originals call too, or fail to link with them. And
     // `setmaxnreg` counts on the number that the kernel asked for.
-    if reach.leaves_copies || body.instructions.iter().any(|it| it.opcode.name == "setmaxnreg") {
+    let shares_callees = reach.leaves_copies && !job.clones_callees;
+    if shares_callees || body.instructions.iter().any(|it| it.opcode.name == "setmaxnreg") {
         return None;
     }
     let has = |name| kernel.directive(name).is_some();

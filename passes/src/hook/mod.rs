@@ -48,6 +48,8 @@ pub struct Options<'o> {
     /// launch with any block that its original can, so without them it is held to 64, and a large
     /// kernel spills.
     pub registers: Option<&'o HashMap<String, u32>>,
+    /// Whether ptxas will have the whole program, so that nothing is linked to the module.
+    pub is_whole: bool,
 }
 
 #[derive(Debug)]
@@ -62,6 +64,8 @@ struct Job<'j> {
     survey: &'j Survey<'j>,
     files: &'j Files<'j>,
     probes: &'j dyn Probes,
+    /// Whether ptxas compiles a function anew for each kernel that can reach it.
+    clones_callees: bool,
     /// Each program's index and hook.
     programs: Vec<(usize, &'j Hook)>,
 }
@@ -72,10 +76,11 @@ pub fn run(source: &str, probes: &dyn Probes, options: Options<'_>) -> Result<Re
     let (survey, files) = (&Survey::new(&module)?, &Files::new(&module));
     let present: FxHashSet<_> =
         module.functions().map(|it| it.name).chain(module.variables().map(|it| it.name)).collect();
+    let clones_callees = options.is_whole && !module.is_debug;
     let (mut additions, mut listed) = (Vec::new(), BTreeMap::new());
     for (programs, kernels) in choose(&module, probes, options) {
         let programs = programs.into_iter().map(|it| (it, &probes.attachments()[it].hook));
-        let job = Job { survey, files, probes, programs: programs.collect() };
+        let job = Job { survey, files, probes, clones_callees, programs: programs.collect() };
         let kernels = in_order(&kernels, |&it| Ok((it, Body::parse(source, it)?)))?;
         let callees = Callees::new(&job, kernels.iter().map(|(_, body)| body));
         let made = in_order(&kernels, |(kernel, body)| {
@@ -109,7 +114,13 @@ pub fn alone(probes: &dyn Probes, architecture: u32, version: (u32, u32)) -> (St
     let mut manifest = Manifest::default();
     let programs = probes.attachments().iter().enumerate();
     for (program, attachment) in programs.filter(|(_, it)| it.hook == Hook::Alone) {
-        let job = Job { survey, files, probes, programs: vec![(program, &Hook::Entry)] };
+        let job = Job {
+            survey,
+            files,
+            probes,
+            clones_callees: false,
+            programs: vec![(program, &Hook::Entry)],
+        };
         let mut made = kernel::copy(&job, &Callees::default(), kernel, &body, None);
         text += &made.text;
         made.listing.kernel.clone_from(&attachment.name);
