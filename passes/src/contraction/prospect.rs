@@ -22,8 +22,8 @@ pub(super) enum Prospect {
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
     pub uses: usize,
-    /// Whether it is known when its turn comes.
-    pub is_ranked: bool,
+    /// Whether ptxas may work it out, or find that it takes no multiplication.
+    pub may_vanish: bool,
 }
 
 pub(super) struct Judge<'j> {
@@ -59,24 +59,19 @@ impl<'j> Judge<'j> {
         let travels = !is_quotient
             && !blocks.is_in_loop(product)
             && factors.iter().any(|it| values.is_constant(it) == Some(true));
-        let has_one_use = uses.len() == 1;
-        let is_near = |it: &Use| blocks.are_near(product, it.at);
         let is_sure = |it: &Use| {
             let sum = self.instruction(it.at);
             (it.term.is_some() && it.way == Way::Direct)
                 && (values.is_needed(sum) && sum.guard.is_none())
-                && (is_near(it) || travels)
+                && (travels || blocks.are_near(product, it.at))
                 // By the time that it takes products of several uses, `p + c < 0` is `p < -c`.
-                && (has_one_use || !values.writes_any(sum, &self.meets_zero))
+                && (uses.len() == 1 || !values.writes_any(sum, &self.meets_zero))
         };
         let may_vanish = factors.iter().all(|it| values.is_literal(it))
             || factors.iter().any(|it| values.magnitude(it) == Magnitude::Computed)
             || (is_quotient && may_travel);
-        let is_ranked = !may_vanish;
-        uses.iter()
-            .all(is_sure)
-            .then_some(Prospect::Fused(Claim { uses: uses.len(), is_ranked }))
-            .ok_or(Doubt)
+        let claim = Claim { uses: uses.len(), may_vanish };
+        uses.iter().all(is_sure).then_some(Prospect::Fused(claim)).ok_or(Doubt)
     }
 
     /// Whether one of its uses is sure to keep a product from being fused.
@@ -100,6 +95,7 @@ impl<'j> Judge<'j> {
                     || near.contains(&likeness(term))
             })
         };
+        // In an unrolled loop, a use after it holds back only the last turn's product.
         let lasts = |it: &&Use| {
             values.is_needed(self.instruction(it.at))
                 && (near.is_empty()

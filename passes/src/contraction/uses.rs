@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_ptx::{FlowGraph, Instruction, Register, Shape};
 
+use super::Doubt;
 use super::liveness::Liveness;
 use super::values::{Values, is_floating};
 
@@ -57,13 +58,17 @@ pub(super) fn find(
     graph: &FlowGraph,
     liveness: &mut Liveness,
     product: usize,
-) -> Vec<Use> {
+) -> Result<Vec<Use>, Doubt> {
     let (body, all) = (values.body, &values.body.instructions);
     let flushes_alike = |at: usize| all[at].opcode.has("ftz") == all[product].opcode.has("ftz");
     let (mut uses, mut seen) = (Vec::new(), FxHashSet::default());
     let mut pending = vec![(product, Way::Direct, None)];
     while let Some((from, so_far, negation)) = pending.pop() {
         for register in body.writes(&all[from]) {
+            // The elements of a vector register are not told apart.
+            if body.declaration(register).lanes > 1 {
+                return Err(Doubt);
+            }
             for (at, way) in reached(values, graph, liveness, from, register) {
                 let way = way.max(so_far);
                 if let Some(step) = passes_on(values, &all[at]) {
@@ -86,7 +91,7 @@ pub(super) fn find(
             }
         }
     }
-    uses
+    Ok(uses)
 }
 
 /// The way in which its result is an operand's value, if it may be.

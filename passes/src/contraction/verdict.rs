@@ -36,7 +36,7 @@ pub(super) fn find(
     let (mut prospects, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     let liveness = &mut Liveness::default();
     for product in candidates(values) {
-        let uses = uses::find(values, graph, liveness, product);
+        let uses = uses::find(values, graph, liveness, product)?;
         if uses.iter().any(|it| it.term.is_some()) {
             prospects.insert(product, judge.prospect(product, &uses)?);
         }
@@ -54,7 +54,7 @@ pub(super) fn find(
             });
             let rivals = Vec::from_iter(rivals);
             if let [left, right] = rivals[..]
-                && (left.0 == right.0 || !left.2.is_ranked || !right.2.is_ranked)
+                && (left.0 == right.0 || left.2.may_vanish || right.2.may_vanish)
             {
                 return Err(Doubt);
             }
