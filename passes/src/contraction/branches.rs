@@ -10,7 +10,7 @@ pub(super) struct Branches {
     edges: FxHashSet<(usize, usize)>,
     /// The nodes at which the ways of such a branch meet.
     joins: FxHashSet<usize>,
-    /// The nodes that end in a branch that literals decide, or in that of a loop which may go.
+    /// The nodes that end in a branch whose way ptxas may know, or in that of a loop which may go.
     pub foldable: Vec<usize>,
 }
 
@@ -28,7 +28,7 @@ impl Branches {
         let mut branches = Self::default();
         for (index, node) in graph.nodes.iter().enumerate().filter(|it| it.1.successors.len() > 1) {
             let choice = instructions(index).last().and_then(|it| body.reads(it).next());
-            let Some(choice) = choice.filter(|&it| values.varies(it)) else {
+            let Some(choice) = choice.filter(|&it| !values.may_know(it)) else {
                 branches.foldable.push(index);
                 continue;
             };

@@ -104,7 +104,10 @@ pub(super) fn passes_on(values: &Values<'_>, instruction: &Instruction<'_>) -> O
         }
         "mov" => true,
         "min" | "max" => text(1) == text(2),
-        "selp" => text(1) == text(2) || operands.last().is_some_and(|it| values.is_literal(it)),
+        "selp" => {
+            let choice = operands.last().and_then(|it| values.register(it));
+            text(1) == text(2) || choice.is_none_or(|it| values.may_know(it))
+        }
         "mul" | "div" if is_floating(instruction) => {
             let mut scales = operands.iter().skip(if opcode.name == "div" { 2 } else { 1 });
             scales.any(|it| values.may_be(it, 1.0))

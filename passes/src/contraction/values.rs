@@ -3,6 +3,9 @@
 use rustc_hash::FxHashSet;
 use smcc_ptx::{Body, Class, FunctionKind, Instruction, Meaning, Operand, Register, Shape, Space};
 
+/// Of an index: the last lane. A block's size can bound one too.
+const LEAST_BOUND: u64 = 31;
+
 pub(super) struct Values<'v> {
     pub body: &'v Body<'v>,
     kind: FunctionKind,
@@ -75,7 +78,17 @@ impl<'v> Values<'v> {
         !is_removable(instruction) || self.writes_any(instruction, &self.needed)
     }
 
-    pub fn varies(&self, register: Register) -> bool {
+    /// Whether ptxas may know a predicate: from literals, or as it knows that `%tid.x < 2000`.
+    pub fn may_know(&self, predicate: Register) -> bool {
+        let (body, test) = (self.body, self.definition(predicate));
+        let inputs = test.map_or(&[][..], |it| body.outputs_and_inputs(it).1);
+        let origins = || inputs.iter().map(|it| self.origin(it));
+        let mut terms = origins().flat_map(|it| body.terms(std::slice::from_ref(it)));
+        let has_bound = origins().any(|it| body.literal(it).is_some_and(|it| it >= LEAST_BOUND));
+        !self.varies(predicate) || (has_bound && terms.any(|it| it.meaning == Meaning::Special))
+    }
+
+    fn varies(&self, register: Register) -> bool {
         self.varies[register.index()] || self.writers[register.index()].is_empty()
     }
 
