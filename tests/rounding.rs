@@ -18,12 +18,16 @@ fn instrumented(probe: &str, is_double: bool) -> Instrumented {
 
 /// For each kernel, how many fused multiply-adds it has.
 fn fusions(ptx: &str, options: &str) -> BTreeMap<String, usize> {
+    count(ptx, options, &["FFMA", "DFMA"])
+}
+
+fn count(ptx: &str, options: &str, opcodes: &[&str]) -> BTreeMap<String, usize> {
     let folder = Folder::new();
     folder.write("in.ptx", ptx);
     folder.command("ptxas", &format!("{options} in.ptx -o out.cubin")).succeed();
     let listing = folder.command("cuobjdump", "-sass out.cubin").succeed().stdout;
     let functions = listing.split("Function : ").skip(1).filter_map(|it| it.split_once('\n'));
-    let count = |code: &str| code.matches("FFMA").count() + code.matches("DFMA").count();
+    let count = |code: &str| opcodes.iter().map(|it| code.matches(it).count()).sum();
     functions.map(|(name, code)| (name.trim().to_owned(), count(code))).collect()
 }
 
@@ -43,6 +47,16 @@ fn a_copy_fuses_what_its_original_does() {
         }
         assert_eq!(checked, 4, "the original, its copy and their twins");
     }
+}
+
+#[test]
+fn a_packed_product_with_one_use_does_not_go_first() {
+    let ptx = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k(.param .u64 in) {
+        .reg .b32 a, b, c, d, p, q, x, y; .reg .b64 at; ld.param.u64 at, [in];
+        ld.global.v4.b32 {a, b, c, d}, [at]; mul.f16x2 p, a, b; mul.f16x2 q, c, d;
+        add.f16x2 y, p, c; sub.f16x2 x, p, q; st.global.v2.b32 [at], {x, y}; ret; }";
+    let text = instrument(ptx, &[load("bytes")]).text;
+    assert_eq!(Vec::from_iter(count(&text, "-arch=sm_75", &["HFMA2"]).into_values()), [2; 4]);
 }
 
 #[test]

@@ -134,7 +134,7 @@ fn has_slow_path(values: &Values<'_>, instruction: &Instruction<'_>) -> bool {
         && divisor.is_some_and(|it| !values.is_literal(it))
 }
 
-/// Whether it is sure to have none.
+/// Whether it is sure to have none. Before sm_90 it has one for a warp's collectives.
 fn is_straight(instruction: &Instruction<'_>) -> bool {
     let opcode = instruction.opcode;
     instruction.guard.is_none()
@@ -143,8 +143,8 @@ fn is_straight(instruction: &Instruction<'_>) -> bool {
                 opcode.has_any(&["u32", "s32"])
                     || (opcode.has("f32") && opcode.has_any(&["approx", "full"]))
             }
-            (Class::Arithmetic | Class::Carry | Class::Branch, _) => true,
-            (_, "ld" | "st" | "tex" | "bar" | "shfl" | "atom" | "red") => {
+            (Class::Arithmetic | Class::Carry | Class::Branch | Class::Barrier, _) => true,
+            (_, "ld" | "st" | "tex" | "atom" | "red") => {
                 !opcode.has_any(&["acquire", "release", "acq_rel"])
             }
             _ => false,

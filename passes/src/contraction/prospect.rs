@@ -22,6 +22,8 @@ pub(super) enum Prospect {
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
     pub uses: usize,
+    /// Whether it is taken in the first of two rounds.
+    pub is_early: bool,
     /// Whether ptxas may work it out, or find that it takes no multiplication.
     pub may_vanish: bool,
 }
@@ -50,7 +52,12 @@ impl<'j> Judge<'j> {
         let instruction = self.instruction(product);
         let factors = values.body.outputs_and_inputs(instruction).1;
         let may_travel = factors.iter().any(|it| values.is_constant(it) != Some(false));
-        if self.is_prevented(product, uses, may_travel) {
+        // A product of constants may be computed again beside a distant sum.
+        let may_repeat = factors.iter().all(|it| values.is_constant(it) != Some(false))
+            && uses.iter().any(|it| {
+                it.term.is_some() && it.way == Way::Direct && !blocks.are_near(product, it.at)
+            });
+        if !may_repeat && self.is_prevented(product, uses, may_travel) {
             return Ok(Prospect::Rounded);
         }
 
@@ -59,18 +66,19 @@ impl<'j> Judge<'j> {
         let travels = !is_quotient
             && !blocks.is_in_loop(product)
             && factors.iter().any(|it| values.is_constant(it) == Some(true));
+        let is_early = uses.len() == 1 && !instruction.opcode.has_any(&["f16x2", "bf16x2"]);
         let is_sure = |it: &Use| {
             let sum = self.instruction(it.at);
             (it.term.is_some() && it.way == Way::Direct)
                 && (values.is_needed(sum) && sum.guard.is_none())
                 && (travels || blocks.are_near(product, it.at))
-                // By the time that it takes products of several uses, `p + c < 0` is `p < -c`.
-                && (uses.len() == 1 || !values.writes_any(sum, &self.meets_zero))
+                // By the second round, `p + c < 0` has become `p < -c`.
+                && (is_early || !values.writes_any(sum, &self.meets_zero))
         };
         let may_vanish = factors.iter().all(|it| values.is_literal(it))
             || factors.iter().any(|it| values.magnitude(it) == Magnitude::Computed)
             || (is_quotient && may_travel);
-        let claim = Claim { uses: uses.len(), may_vanish };
+        let claim = Claim { uses: uses.len(), is_early, may_vanish };
         uses.iter().all(is_sure).then_some(Prospect::Fused(claim)).ok_or(Doubt)
     }
 
@@ -86,12 +94,7 @@ impl<'j> Judge<'j> {
         // A sum may be hoisted out of a loop, or give way to an equal one.
         let may_come_near = |it: &Use| {
             it.term.is_some_and(|term| {
-                let addend = self.addend(term);
-                let definition = values.register(addend).map(|it| values.definition(it));
-                let is_early = |it: &Instruction<'_>| it.span < self.instruction(product).span;
-                let is_fixed = values.is_constant(addend) == Some(true)
-                    || definition.is_none_or(|it| it.is_some_and(is_early));
-                (is_fixed && blocks.may_enter_loop(product, it.at))
+                (blocks.may_enter_loop(product, it.at) && !self.turns(self.addend(term), product))
                     || near.contains(&likeness(term))
             })
         };
@@ -117,6 +120,23 @@ impl<'j> Judge<'j> {
                 }
             }
         })
+    }
+
+    /// Whether an operand depends on a register that a loop after `start` carries from turn to turn.
+    fn turns(&self, operand: &Operand, start: usize) -> bool {
+        let Values { body, writers, .. } = self.values;
+        let (mut seen, mut pending) =
+            (FxHashSet::default(), Vec::from_iter(self.values.register(operand)));
+        while let Some(register) = pending.pop() {
+            match writers[register.index()][..] {
+                [at] if at > start && seen.insert(at) => {
+                    pending.extend(body.reads(self.instruction(at)))
+                }
+                [_, .., last] if last > start && self.blocks.is_in_loop(last) => return true,
+                _ => {}
+            }
+        }
+        false
     }
 
     /// Where the sum's other operand comes from.

@@ -73,8 +73,9 @@ pub(super) fn find(
                 let way = way.max(so_far);
                 if let Some(step) = passes_on(values, &all[at]) {
                     let negates = all[at].opcode.name == "neg";
-                    let way =
-                        if negates && !flushes_alike(at) { Way::Obscure } else { way.max(step) };
+                    // To ptxas, the negation of a pair of `bf16` is an `fma`.
+                    let is_plain = !negates || (flushes_alike(at) && !all[at].opcode.has("bf16x2"));
+                    let way = if is_plain { way.max(step) } else { Way::Obscure };
                     let next = (at, way, negation.xor(negates.then_some(at)));
                     pending.extend(seen.insert((at, way)).then_some(next));
                     continue;

@@ -1,6 +1,6 @@
 //! Which product ptxas fuses with each sum.
 //!
-//! It takes the products that have one use first, and then the others, sum by sum. Of two in one
+//! It takes the scalar products that have one use first, and then the others, sum by sum. Of two in one
 //! sum it fuses the one with fewer uses, or else the left. The other is then an operand of an `fma`,
 //! and so is fused nowhere else.
 
@@ -59,7 +59,7 @@ pub(super) fn find(
                 return Err(Doubt);
             }
             let winner = rivals.into_iter().min_by_key(|it| it.2.uses);
-            let winner = winner.filter(|it| it.2.uses == 1 || !is_first_round);
+            let winner = winner.filter(|it| it.2.is_early || !is_first_round);
             let Some((winner, term, _)) = winner else {
                 sums.insert(sum, terms);
                 continue;
