@@ -10,6 +10,7 @@ mod embedded;
 mod frameworks;
 mod generated;
 mod gpu;
+mod guest;
 mod hooks;
 mod injection;
 mod interpreter;

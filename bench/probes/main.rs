@@ -84,6 +84,7 @@ fn main() -> Result<ExitCode> {
             let ratios = ratios(&contest.run(option, suite, program)?, &plain)?;
             let name =
                 format!("{}{}", contest.name, if option.is_empty() { "" } else { ", passes off" });
+            eprintln!("{name}: {ratios:.2?}");
             let all = || ratios.values().copied();
             figures.push(Figure::new(&name, geometric_mean(all())).at_most(mean));
             if ratios.len() > 1 {

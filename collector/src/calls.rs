@@ -14,6 +14,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use smcc_abi::witness::{self, Crew, Witness};
 use smcc_cupti::Context;
@@ -45,10 +46,11 @@ struct Frame {
     transfer: Option<u32>,
 }
 
-/// Calls that the collector's own work leads to are not followed.
+/// Calls that the collector's own work leads to are not followed. A panic prints itself, and goes no
+/// further.
 pub fn unless_busy(work: impl FnOnce()) {
     if !IS_BUSY.replace(true) {
-        work();
+        _ = catch_unwind(AssertUnwindSafe(work));
         IS_BUSY.set(false);
     }
 }

@@ -33,18 +33,26 @@ pub fn start(session: &'static Session) {
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
         let started = thread::Builder::new().name("smcc keeper".into()).spawn(serve);
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        libc::atexit(finish);
         started
     };
+    finish_before_exit();
     session.report(started.map_err(|error| format!("cannot start a thread to flush: {error}")));
+}
+
+/// Exit handlers run last to first, so this goes ahead of those of every library loaded so far.
+pub fn finish_before_exit() {
+    // SAFETY: the collector is never unloaded.
+    unsafe { libc::atexit(finish) };
 }
 
 extern "C" fn finish() {
     let Some(session) = Session::attached() else { return };
     calls::unless_busy(|| {
-        flush(session, true);
-        counting::end(session, None);
-        session.write(&Record::Flushed);
+        if !*HAS_ENDED.lock() {
+            flush(session, true);
+            counting::end(session, None);
+            session.write(&Record::Flushed);
+        }
     });
 }
 

@@ -7,6 +7,7 @@ use smcc_cupti::{Context, Result};
 use smcc_recording::Record;
 
 use super::group;
+use crate::keeper;
 use crate::session::Session;
 
 static GPUS: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
@@ -25,6 +26,8 @@ pub fn begin(session: &Session, context: Context, nanoseconds: u64) -> Result<()
         let group = group::choose(session, device, Method::Sampling)?;
         let sampler = Sampler::start(device, group, nanoseconds)?;
         gpus.push(Gpu { device, contexts: vec![context], sampler });
+        // The last samples need the libraries that this has loaded.
+        keeper::finish_before_exit();
     }
     Ok(())
 }

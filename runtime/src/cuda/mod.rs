@@ -45,6 +45,7 @@ impl Status {
     pub const NOT_READY: Self = Self::of(CUresult::CUDA_ERROR_NOT_READY);
     pub const NOT_SUPPORTED: Self = Self::of(CUresult::CUDA_ERROR_NOT_SUPPORTED);
     pub const OUT_OF_MEMORY: Self = Self::of(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    pub const UNKNOWN: Self = Self::of(CUresult::CUDA_ERROR_UNKNOWN);
 
     const fn of(result: CUresult) -> Self {
         Self(result as u32)

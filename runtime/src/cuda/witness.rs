@@ -1,6 +1,7 @@
 //! Tells a tracer, if the process has one, which calls and work are the program's.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -16,10 +17,11 @@ extern "C" fn smcc_take_witness_1(witness: &'static Witness) {
     WITNESS.get_or_init(|| witness);
 }
 
-/// Runs the hook of this name, whose `arguments` are a C struct.
+/// Runs the hook of this name, whose `arguments` are a C struct. A panic becomes the call's error:
+/// part of its work may be done, so the driver cannot be left to do it instead.
 pub fn hook<A>(name: &'static CStr, arguments: A, body: impl FnOnce(A) -> Status) -> Status {
     let witness = enter(name.as_ptr(), ptr::from_ref(&arguments).cast());
-    leave(witness, body(arguments))
+    leave(witness, catch_unwind(AssertUnwindSafe(|| body(arguments))).unwrap_or(Status::UNKNOWN))
 }
 
 /// Makes a call of the runtime's own.
@@ -53,4 +55,15 @@ fn enter(name: *const c_char, arguments: *const c_void) -> Option<&'static Witne
 fn leave(witness: Option<&Witness>, status: Status) -> Status {
     witness.inspect(|it| (it.leave)(status.0));
     status
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_stays_out_of_the_program() {
+        assert_eq!(hook(c"cuInit", 0, |_| Status::SUCCESS), Status::SUCCESS);
+        assert_eq!(hook(c"cuInit", 0, |_| panic!("a fault of smcc's")), Status::UNKNOWN);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use smcc_abi::settings::{Class, Routing, Size, Terms};
@@ -116,7 +117,10 @@ impl Handle {
 }
 
 fn answer(call: impl FnOnce() -> Result<(), Fault>) -> c_int {
-    let Err(fault) = call() else { return 0 };
+    let panicked = |_| Err("smcc has a fault, which it has printed".into());
+    let Err(fault) = catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(panicked) else {
+        return 0;
+    };
     _ = LAST_ERROR.try_with(|it| it.replace(CString::new(fault.to_string()).unwrap_or_default()));
     1
 }
