@@ -11,8 +11,10 @@ struct access {
   u64 time;
   smcc_address_t address;
   u32 lanes;
-  u32 size : 24, stride : 8;
+  u32 size : 18, stride : 14;
 };
+
+enum { MOST_STRIDE = (1 << 14) - 1 };
 
 SMCC_RING(accesses, struct access, 1 << 30);
 
@@ -23,14 +25,18 @@ static u64 number(__typeof__(smcc_block_index) index, __typeof__(smcc_grid_size)
   return (z * height + y) * width + x;
 }
 
+static u32 of_lane(u32 lane, u32 value) { return smcc_max(smcc_lane() == lane ? value : 0); }
+
 SEC("smcc/global")
 int record_access(const struct smcc_context* at) {
   const u32 alike = smcc_match(at->size);
-  u32 stride = at->size & 0xff;
+  u32 stride = at->size & MOST_STRIDE;
   u32 lanes = alike & smcc_match(at->address - smcc_lane() * stride);
   if (!smcc_ballot(lanes & (lanes - 1))) {
-    stride = 0;
-    lanes = alike & smcc_match(at->address);
+    // No two are neighbours, so try the step from the first lane to the next.
+    const u32 first = 31 - smcc_max(31 - smcc_lane());
+    stride = (of_lane(first + 1, at->address) - of_lane(first, at->address)) & MOST_STRIDE;
+    lanes = alike & smcc_match(at->address - smcc_lane() * stride);
   }
   if (smcc_before(lanes)) return 0;
 

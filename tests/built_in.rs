@@ -25,7 +25,7 @@ fn answer(probe: &str) -> (&'static str, Value) {
         "tensor" => ("instructions operations", json!([[6, 6 * 2 * 16 * 8 * 8]])),
         "blocks" => ("kernel x", json!([["known", 0], ["known", 1], ["known", 2]])),
         _ => {
-            let loads = (0..6 * 32).map(|it| json!(["global load", 1_u32 << (it % 32)]));
+            let loads = (0..6).map(|_| json!(["global load", u32::MAX]));
             let stores =
                 [u32::MAX, 0xff].repeat(3).into_iter().map(|it| json!(["global store", it]));
             ("kind lanes", loads.chain(stores).collect())

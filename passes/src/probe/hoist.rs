@@ -10,7 +10,6 @@
 //! Even the probe's branches leave the kernel's path, which ptxas can then schedule as before. At a
 //! site that may keep no counter, one lane adds for all that are there.
 
-use inkwell::IntPredicate;
 use inkwell::values::InstructionOpcode::{Br, Phi, Return, Switch};
 
 use super::ir::{FLUSH, Ir, PROBE, Tally, Urgency};
@@ -41,18 +40,19 @@ pub fn run(ir: &Ir<'_>, counting: Counting) -> Result<bool> {
     };
     let (counter, body) =
         (bits.map(|it| ir.new_counter(it)), probe.get_first_basic_block().ok_or("it has begun")?);
-    let (start, idle) =
-        (ir.context.prepend_basic_block(body, ""), ir.context.append_basic_block(probe, ""));
-    ir.builder.position_at_end(start);
+    ir.builder.position_at_end(ir.context.prepend_basic_block(body, ""));
     let own = counter.as_ref().map(|[_, read]| ir.ask(read, &[])).transpose()?;
     let times = ir.ask(gather, &Vec::from_iter(own.map(Into::into)))?;
-    let is_idle = ir.builder.build_int_compare(IntPredicate::EQ, times, ir.word(0_u8), "")?;
-    ir.builder.build_conditional_branch(is_idle, idle, body)?;
-    ir.builder.position_at_end(idle);
-    ir.builder.build_return(None)?;
+    ir.builder.build_unconditional_branch(body)?;
     for tally in tallies {
         ir.builder.position_before(&tally.0);
-        tally.deposit(ir, tally.place(), ir.builder.build_int_mul(tally.value(), times, "")?)?;
+        if !tally.value().is_null() {
+            tally.deposit(
+                ir,
+                tally.place(),
+                ir.builder.build_int_mul(tally.value(), times, "")?,
+            )?;
+        }
         tally.0.erase_from_basic_block();
     }
 

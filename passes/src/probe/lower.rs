@@ -5,6 +5,7 @@
 
 use inkwell::values::BasicMetadataValueEnum;
 use smcc_ptx::{Body, Class, Edits, Module};
+use smcc_abi::probe::Hook;
 
 use super::ir::{self, FLUSH, Ir, PROBE, TIDY, bitcode};
 use crate::hook::{Input, Snippet};
@@ -21,7 +22,7 @@ const RENAMINGS: [(&str, &str); 4] = [
     ("$L__BB", "$smcc_probe"),
 ];
 
-pub fn run(ir: &Ir<'_>, architecture: u32) -> Result<Snippet> {
+pub fn run(ir: &Ir<'_>, architecture: u32, hook: &Hook) -> Result<Snippet> {
     let is_read = |it: &Input| ir.module.get_function(&ir::input_name(*it)).is_some();
     let inputs: Vec<_> = ir.inputs.take().into_iter().filter(is_read).collect();
     let counters = ir.counters.take();
@@ -44,9 +45,15 @@ pub fn run(ir: &Ir<'_>, architecture: u32) -> Result<Snippet> {
 
     let gpu = llvm::parse(ir.context, "gpu.c", bitcode!("gpu"))?;
     ir.module.link_in_module(gpu).map_err(llvm::message)?;
-    ir.builder.position_at_end(ir.context.append_basic_block(ir.function("gpu_reduces"), ""));
-    let reduces = architecture >= REDUCING_ARCHITECTURE;
-    ir.builder.build_return(Some(&ir.context.bool_type().const_int(reduces.into(), false)))?;
+    let facts = [
+        ("gpu_reduces", architecture >= REDUCING_ARCHITECTURE),
+        ("gpu_is_alone", matches!(hook, Hook::BlockStart | Hook::BlockEnd | Hook::Alone)),
+    ];
+    for (name, holds) in facts {
+        let Some(function) = ir.module.get_function(name) else { continue };
+        ir.builder.position_at_end(ir.context.append_basic_block(function, ""));
+        ir.builder.build_return(Some(&ir.context.bool_type().const_int(holds.into(), false)))?;
+    }
     ir.absorb(|_| true);
     ir.run(TIDY)?;
 

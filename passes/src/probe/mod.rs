@@ -134,7 +134,9 @@ impl Probes for Compiler<'_> {
 
     fn snippet(&self, program: usize, shape: Shape) -> Arc<Snippet> {
         let compilation = self.snippets.lock().entry((program, shape)).or_default().clone();
-        let compile = || self.compile(program, shape, |ir| lower::run(ir, shape.architecture));
+        let hook = &self.attachments[program].hook;
+        let compile =
+            || self.compile(program, shape, |ir| lower::run(ir, shape.architecture, hook));
         compilation.get_or_init(|| Arc::new(compile())).clone()
     }
 }

@@ -153,7 +153,8 @@ fn memtrace_loses_no_address() {
     assert_eq!(records(lanes(32, 16, |it| (1 << 40) + 16 * it)), 1);
     assert_eq!(records(lanes(32, 4, |it| it / 16 * 4096 + it % 16 * 4)), 2);
     assert_eq!(records(lanes(32, 4, |it| it / 16 * 4096)), 2);
-    assert_eq!(records(lanes(32, 4, |it| 4096 * it)), 32);
+    assert_eq!(records(lanes(32, 4, |it| 4096 * it)), 1);
+    assert_eq!(records(lanes(32, 4, |it| 65536 * it)), 32);
     let mut random = Rng::with_seed(0);
     for _ in 0..50 {
         let mut contexts = lanes(random.u64(1..=32), 4, |it| 1024 + 4 * it);

@@ -72,6 +72,19 @@ Pair gpu_glance(const void* at) {
   return (Pair){low, high};
 }
 
+#define ADD_UNLESS_ZERO(type, operand)                                                       \
+  __asm__ volatile("{ .reg .pred %%padds; setp.ne." type                                     \
+                   " %%padds, %1, 0;\n\t"                                                    \
+                   "@%%padds red.relaxed.gpu.global.add." type " [%0], %1; }" ::"l"(global), \
+                   operand                                                                   \
+                   : "memory")
+
+void gpu_add_unless_zero(char* at, u64 value, u64 bytes) {
+  const auto global = (char [[clang::address_space(1)]]*)at;
+  if (bytes == 4) ADD_UNLESS_ZERO("u32", "r"((u32)value));
+  if (bytes == 8) ADD_UNLESS_ZERO("u64", "l"(value));
+}
+
 void gpu_fence() { __asm__ volatile("fence.acq_rel.gpu;" ::: "memory"); }
 void gpu_fence_system() { __asm__ volatile("membar.sys;" ::: "memory"); }
 void gpu_end_thread() { __asm__ volatile("exit;" ::: "memory"); }

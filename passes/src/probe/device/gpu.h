@@ -16,6 +16,9 @@ u32 gpu_block_size(u32 axis);
 u32 gpu_thread_index(u32 axis);
 u32 gpu_grid_size(u32 axis);
 
+// Whether the program runs in one thread of a block. The compiler defines it.
+bool gpu_is_alone();
+
 // The lanes that are at this call together. Each collective is for `lanes` that all make it.
 u32 gpu_active();
 u32 gpu_ballot(u32 lanes, bool holds);
@@ -26,6 +29,9 @@ u32 gpu_max(u32 lanes, u32 value);
 
 // Sixteen aligned bytes of an arena, as they were at some time in this launch.
 Pair gpu_glance(const void* at);
+
+// A relaxed atomic, of 4 bytes or 8.
+void gpu_add_unless_zero(char* at, u64 value, u64 bytes);
 
 void gpu_fence();
 void gpu_fence_system();

@@ -92,16 +92,17 @@ u64 gather_ones() {
 
 // --- Additions whose result is not wanted. The passes turn a tally into a deposit.
 
+// It has no branch, so ptxas can start on it while the kernel waits for its loads. And its address
+// depends on the lane, or ptxas would add code to merge what is merged already.
 void deposit(char* at, u64 value, u64 bytes, u64 copies, u64 copy_stride, u64) {
-  if (value == 0) return;
-  at += (gpu_sm() & (copies - 1)) * copy_stride;
-  bytes == 4 ? ADD((u32*)at, value) : ADD((u64*)at, value);
+  const u32 copy = (gpu_sm() + gpu_lanes_before()) & (copies - 1);
+  gpu_add_unless_zero(at + copy * copy_stride, value, bytes);
 }
 
 [[gnu::noinline]] void tally(char* at, u64 value, u64 bytes, u64 copies, u64 copy_stride,
                              u64 urgency) {
   if (urgency != BY_THE_END_AND_RARE) value = gather(gpu_match(gpu_active(), (u64)at), value);
-  deposit(at, value, bytes, copies, copy_stride, urgency);
+  if (value != 0) deposit(at, value, bytes, copies, copy_stride, urgency);
 }
 
 INLINE void drop(char* arena, const Map* map, u64 count) {
@@ -258,17 +259,21 @@ typedef struct {
   u64 part, number;
 } Ticket;
 
+INLINE u32 from_first(u32 lanes, u32 value) {
+  return gpu_is_alone() ? value : gpu_shuffle(lanes, value, __builtin_ctz(lanes));
+}
+
 // Numbers a record of each active lane, as far as there is room. abi/src/ring.rs has the protocol.
 INLINE Ticket reserve(char* arena, const Map* map) {
   for (;;) {
-    const u32 lanes = gpu_active(), leader = __builtin_ctz(lanes), rank = rank_in(lanes);
+    const u32 lanes = gpu_is_alone() ? 1 : gpu_active(), rank = gpu_is_alone() ? 0 : rank_in(lanes);
     u32 part = (gpu_sm() + gpu_warp()) % map->copies;
     u64 cursor = 0;
     if (rank == 0)
       cursor = ADD(header(arena, map, part * HEADER + CURSOR), __builtin_popcount(lanes));
-    if (map->copies > 1) part = gpu_shuffle(lanes, part, leader);
-    const u64 window = gpu_shuffle(lanes, cursor >> 32, leader);
-    const u32 place = gpu_shuffle(lanes, cursor, leader) + rank;
+    if (map->copies > 1) part = from_first(lanes, part);
+    const u64 window = from_first(lanes, cursor >> 32);
+    const u32 place = from_first(lanes, cursor) + rank;
     if (place < map->window) return (Ticket){part, window * map->window + place};
 
     u64* shared = header(arena, map, part * HEADER + CURSOR);
