@@ -8,12 +8,15 @@ use std::thread::{self, ThreadId};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
-use crate::cuda::{Result, Status, Stream};
+use crate::cuda::{Event, Result, Status, Stream};
 use crate::partition::Partition;
 use crate::sharing;
 
 /// The streams in which a capture has begun and not ended.
 static CAPTURES: Mutex<Vec<(Stream, Option<ThreadId>)>> = Mutex::new(Vec::new());
+
+/// Events that are yet to be recorded in their streams. It is locked after [`CAPTURES`].
+static POSTPONED: Mutex<Vec<(Event, Stream)>> = Mutex::new(Vec::new());
 
 #[derive(Default)]
 pub struct Natives(RwLock<FxHashMap<Stream, (Native, AtomicBool)>>);
@@ -27,9 +30,6 @@ pub struct Native {
 
 impl Partition {
     pub fn create_stream(&self, priority: i32) -> Result<Stream> {
-        if self.told.fence.is_whole_gpu() {
-            return Err(Status::NOT_SUPPORTED);
-        }
         let (highest, lowest) = Stream::priorities()?;
         let asked_priority = priority.clamp(highest, lowest);
         let priority = sharing::priority(self.stance()?.view.class, asked_priority);
@@ -82,10 +82,31 @@ impl Drop for Natives {
     }
 }
 
+/// Has `event` follow all the work in a native `stream`, as of [`record_postponed`]. A record after
+/// each launch would take half as long again.
+pub fn postpone(event: Event, stream: Stream) -> Result<()> {
+    let captures = CAPTURES.lock();
+    // Any stream can join a capture, which would then take the event too.
+    if !captures.is_empty() {
+        return event.record(stream);
+    }
+    let mut postponed = POSTPONED.lock();
+    if !postponed.contains(&(event, stream)) {
+        postponed.push((event, stream));
+    }
+    Ok(())
+}
+
+/// A record fails only with its whole context, whose work has then ended.
+pub fn record_postponed() {
+    POSTPONED.lock().drain(..).for_each(|(event, stream)| _ = event.record(stream));
+}
+
 /// `call` may begin or end a capture in `stream`, and perhaps destroys it.
 pub fn change_capture(stream: Stream, destroys: bool, call: impl FnOnce() -> Status) -> Status {
     let mut captures = CAPTURES.lock();
     let key = (stream, stream.is_per_thread().then(|| thread::current().id()));
+    record_postponed();
     let status = call();
     captures.retain(|it| *it != key);
     captures.extend((!destroys && stream.is_capturing()).then_some(key));

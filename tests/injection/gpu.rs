@@ -172,16 +172,18 @@ fn a_ring_is_drained_while_its_kernel_runs() {
     assert!(blocks.iter().copied().eq(0..SLOW_BLOCKS), "there are {} records", blocks.len());
 }
 
-/// `warm_up` says whether the copy is loaded before the twin starts.
-fn swaps_crews(warm_up: bool) {
+#[test]
+#[ignore = "needs a GPU"]
+fn a_running_twin_takes_a_probe_once_that_has_been_loaded() {
     let bench = Bench::with(SMCC, "-arch=native");
     let _alone = GPU.write();
     let mut session = bench.start("--sms 8 --route twin", "./running");
-    if warm_up {
-        bench.smcc("attach t counter.bpf.c").succeed();
-        session = session.say("step");
-        assert_eq!(bench.threads("detach t"), THREADS);
-    }
+    session = session.say(&format!("slow {}", SLOW_BLOCKS / 2));
+    bench.smcc("attach t counter.bpf.c").succeed();
+    assert_eq!(bench.threads("maps t"), 0);
+    session = session.say("wait; step");
+    assert_eq!(bench.threads("detach t"), THREADS);
+
     session = session.say(&format!("slow {}", 2 * SLOW_BLOCKS));
     bench.smcc("attach t counter.bpf.c").succeed();
     eventually(|| bench.threads("maps t") > 0);
@@ -190,20 +192,8 @@ fn swaps_crews(warm_up: bool) {
     let seen = detached.trim().strip_prefix("kernel,value\nslow,").and_then(|it| it.parse().ok());
     assert!(seen.is_some_and(|it: u64| it < 2 * SLOW_BLOCKS), "{detached}");
     let outcome = session.say("wait").end();
-    outcome.assert_no_warning();
+    outcome.assert_unprobed("slow", 1, "the GPU was busy");
     assert_eq!(outcome.kernel("slow")["probed_launches"], 1, "{}", outcome.report);
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_running_twin_takes_a_probe_that_has_been_loaded() {
-    swaps_crews(true);
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_running_twin_takes_a_probe_that_must_be_loaded_beside_it() {
-    swaps_crews(false);
 }
 
 #[test]

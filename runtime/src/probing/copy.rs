@@ -47,7 +47,7 @@ impl ProbedCopy {
                 .place(partition, &self.kernel)
         });
         placed.map_err(Self::refusal)?;
-        self.mark(launch.stream);
+        self.mark(launch.stream, partition.natives.get(launch.stream).is_some());
         self.counter().add(1);
         Ok(())
     }
@@ -86,8 +86,8 @@ impl ProbedCopy {
     }
 
     /// Notes that it has been launched in `stream`.
-    pub fn mark(&self, stream: Stream) {
-        self.arenas.iter().for_each(|it| it.mark(stream));
+    pub fn mark(&self, stream: Stream, is_native: bool) {
+        self.arenas.iter().for_each(|it| it.mark(stream, is_native));
     }
 
     pub fn refusal(status: Status) -> Why {

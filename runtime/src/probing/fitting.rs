@@ -44,7 +44,9 @@ pub fn heed<'k>(partition: &Arc<Partition>, running: impl Iterator<Item = &'k Ar
             let mut workshop = own.probing.workshop.lock();
             workshop.refresh(&own);
             let choices = running.iter().filter_map(|it| workshop.choice(&own, it, Haste::Now));
-            Ok(choices.filter(|it| it.copy.is_ok()).count() > 0)
+            let ready =
+                choices.filter_map(|it| it.attempt(|_| Ok(())).map_err(|it| it.add(1)).ok());
+            Ok(ready.count() > 0)
         });
         if has_copies == Ok(true) {
             _ = own.tenant.board.edit(|it| it.recall(own.tenant.id));

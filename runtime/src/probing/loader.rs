@@ -1,7 +1,8 @@
 //! Loads modules of probed copies beside the program's own.
 //!
-//! Loading can wait for every running kernel, and one of those may be waiting for the very launch
-//! that needs the module. So the GPU is first seen to go idle, which a limit can be put on.
+//! Loading waits for all the context's work, even a stream that only waits, and holds up other
+//! threads' calls meanwhile. Some of that work may be waiting for the very launch that needs the
+//! module. So the GPU is first seen to go idle, which a limit can be put on.
 
 use std::ffi::CString;
 use std::path::{Path, PathBuf};
@@ -20,13 +21,14 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_micros(200);
 
 /// Unlike other reasons, it may not hold at the next launch.
-pub const RESTLESS: &str = "the GPU did not go idle, so its probed copy could not be loaded";
+pub const RESTLESS: &str =
+    "the GPU was busy, and the driver loads a probed copy only when it is idle";
 
-/// Whether loading waits for an idle GPU.
+/// Whether a module that is not loaded yet may be waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Haste {
     Patient,
-    /// No launch waits for it, and it is for a kernel that is running.
+    /// It is for a kernel that is running.
     Now,
 }
 
@@ -63,7 +65,7 @@ impl Loader {
         if let Some(loaded) = self.modules.iter().find(is_it) {
             return Ok(loaded.module);
         }
-        if haste == Haste::Patient && !self.await_idle(partition) {
+        if haste == Haste::Now || !self.await_idle(partition) {
             return Err(RESTLESS.into());
         }
         let loaded = Loaded::new(path, original).and_then(|it| it.link(partition, build));

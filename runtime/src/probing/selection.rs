@@ -63,6 +63,6 @@ impl Selection {
         let mut arenas = Vec::from_iter(copies.flat_map(|it| &it.arenas));
         arenas.sort_by_key(|it| it.probe);
         arenas.dedup_by_key(|it| it.probe);
-        arenas.into_iter().for_each(|it| it.mark(stream));
+        arenas.into_iter().for_each(|it| it.mark(stream, false));
     }
 }
