@@ -1,15 +1,16 @@
 //! A whole GPU's counters, read at even intervals while the program runs undisturbed.
 
 use cudarc::cupti::sys::CUpti_PmSampling_DecodeStopReason::*;
-use cudarc::cupti::sys::CUpti_PmSampling_Object;
 use cudarc::cupti::sys::CUpti_PmSampling_TriggerMode::*;
+use cudarc::cupti::sys::{CUpti_PmSampling_Object, CUptiResult};
 
 use crate::metrics::Group;
-use crate::{Result, call, parameters};
+use crate::{Error, Result, call, parameters};
 
 const HARDWARE_BUFFER_BYTES: usize = 256 << 20;
 /// As many samples as are decoded at a time.
 const IMAGE_SAMPLES: u32 = 2048;
+const OVERFLOWED: u32 = CUptiResult::CUPTI_ERROR_OUT_OF_MEMORY as u32;
 
 pub struct Sampler {
     group: Group,
@@ -71,7 +72,10 @@ impl Sampler {
             );
             // SAFETY: the object and the image are live.
             unsafe {
-                call!(cuptiPmSamplingDecodeData(&mut decode))?;
+                match call!(cuptiPmSamplingDecodeData(&mut decode)) {
+                    Err(Error::Refused { status: OVERFLOWED, .. }) => decode.overflow = 1,
+                    result => result?,
+                }
                 call!(cuptiPmSamplingGetCounterDataInfo(&mut count))?;
             }
             has_overflowed |= decode.overflow != 0;

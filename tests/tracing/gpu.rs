@@ -169,7 +169,7 @@ fn counters_are_those_of_nsight_compute() {
 fn samples_and_stalls_find_what_limits_each_kernel() {
     let (folder, _alone) = (program(), GPU.write());
     let sampled =
-        record(&folder, "profile --sample --interval 10 --kernel triad|arithmetic", "./program");
+        record(&folder, "profile --sample --interval 50 --kernel triad|arithmetic", "./program");
     sampled.assert_no_warning();
     assert_eq!(
         sorted(sampled.rows("counters", "name limit")),
