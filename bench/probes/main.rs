@@ -3,7 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
@@ -17,11 +18,13 @@ use self::common::{SMCC, Timing, compile, geometric_mean, output, shown, source}
 /// A few launches of one size of each kernel, for probes that would take too long or leave too much.
 const BRIEF: Suite = Suite {
     kernels: "/16M,stencil/4096,transpose/4096,escape/2048,sgemm/1024,walsh/4M,sorting_network/4M,\
-              sparse_product/1M",
+              sparse_product/65536",
     is_brief: true,
 };
 const ALL: Suite = Suite { kernels: "", is_brief: false };
 const ADD: Suite = Suite { kernels: "add/1M", is_brief: false };
+/// The host's launch call does not limit a kernel that takes longer.
+const LONG_MICROSECONDS: f64 = 50.0;
 
 #[derive(Parser)]
 struct Arguments {
@@ -33,10 +36,18 @@ struct Arguments {
     bench: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Suite {
     kernels: &'static str,
     is_brief: bool,
+}
+
+struct Way {
+    name: &'static str,
+    route: &'static str,
+    /// The probe's.
+    option: &'static str,
+    suite: Suite,
 }
 
 struct Contest {
@@ -75,22 +86,37 @@ fn main() -> Result<ExitCode> {
     output(Command::new(SMCC).args(["run", "--mps=off", "--", "true"]))?;
     compile("kernels/bench.cu", program)?;
 
-    let (mut columns, mut figures) = (Vec::new(), Vec::new());
+    let (mut columns, mut figures, mut plains) = (Vec::new(), Vec::new(), HashMap::new());
     for contest in contests().iter().filter(|it| it.name.contains(&filter)) {
         let brief = if contest.suite == ALL { BRIEF } else { contest.suite };
-        let ways = [("", contest.suite, contest.targets), (",literal", brief, [None; 2])];
-        for (option, suite, [mean, worst]) in ways {
-            let plain = suite.run(&mut Command::new("env"), program)?;
-            let ratios = ratios(&contest.run(option, suite, program)?, &plain)?;
-            let name =
-                format!("{}{}", contest.name, if option.is_empty() { "" } else { ", passes off" });
+        let mut ways = vec![
+            Way { name: "", route: "auto", option: "", suite: contest.suite },
+            Way { name: ", no twins", route: "fence", option: "", suite: contest.suite },
+            Way { name: ", passes off", route: "fence", option: ",literal", suite: brief },
+        ];
+        // Five launches would all be the default route's trials.
+        if contest.suite.is_brief {
+            ways.remove(0);
+        }
+        for (way, [mean, worst]) in ways.iter().zip([contest.targets, [None; 2], [None; 2]]) {
+            let plain = match plains.entry(way.suite) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(way.suite.run(&mut Command::new("env"), program)?),
+            };
+            let name = format!("{}{}", contest.name, way.name);
+            let probed = contest.run(way, program).with_context(|| name.clone())?;
+            let ratios = ratios(&probed, plain)?;
             eprintln!("{name}: {ratios:.2?}");
             let all = || ratios.values().copied();
             figures.push(Figure::new(&name, geometric_mean(all())).at_most(mean));
             if ratios.len() > 1 {
-                figures.push(
+                let is_long = |it: &&Timing| it.microseconds > LONG_MICROSECONDS;
+                let long = || plain.iter().filter(is_long).map(|it| ratios[&it.kernel]);
+                figures.extend([
                     Figure::new(format!("{name}: worst"), all().reduce(f64::max)).at_most(worst),
-                );
+                    Figure::new(format!("{name}: over 50 µs"), geometric_mean(long())),
+                    Figure::new(format!("{name}: worst over 50 µs"), long().reduce(f64::max)),
+                ]);
                 columns.push((name, ratios));
             }
         }
@@ -107,16 +133,13 @@ impl Suite {
 }
 
 impl Contest {
-    /// On the whole GPU, and with no twins, as the plain run is.
-    fn run(&self, option: &str, suite: Suite, program: &Path) -> Result<Vec<Timing>> {
+    /// On the whole GPU, as the plain run is.
+    fn run(&self, Way { route, option, suite, .. }: &Way, program: &Path) -> Result<Vec<Timing>> {
         let (mut smcc, report) = (Command::new(SMCC), program.with_extension("json"));
-        smcc.args(["run", "--mps=off", "--route=fence", "--kernel=ordinary", "--report"])
-            .arg(&report);
-        let timings =
-            suite.run(smcc.arg(format!("--probe={}{option}", self.probe)).arg("--"), program)?;
-        let report = serde_json::from_slice(&std::fs::read(report)?)?;
-        self.check(&report).with_context(|| format!("{}{option}", self.name))?;
-        Ok(timings)
+        smcc.args(["run", "--mps=off", "--kernel=ordinary", "--route", route, "--report"]);
+        smcc.arg(&report).arg(format!("--probe={}{option}", self.probe)).arg("--");
+        let timings = suite.run(&mut smcc, program)?;
+        self.check(&serde_json::from_slice(&std::fs::read(report)?)?).map(|()| timings)
     }
 
     /// A probe that misses launches or drops records would pass for a fast one.
