@@ -1,4 +1,4 @@
-//! Seeded random kernels, whose twins must compute what they do, bit for bit.
+//! Seeded random kernels, whose twins and probed copies must compute what they do, bit for bit.
 
 mod kernel;
 mod shape;
@@ -6,15 +6,16 @@ mod shape;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rayon::prelude::*;
 use serde_json::Value;
 
 pub use self::kernel::Kernel;
 use self::shape::Shape;
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
 
-const PROGRAMS: u64 = 10;
-const KERNELS_IN_EACH: u64 = 60;
-const SECONDS: u32 = 60;
+const SECONDS: u32 = 300;
+/// The programs take these in turn.
+const PROBES: [&str; 5] = ["bytes", "coalescing", "blocks", "memtrace,size=accesses=64K", "banks"];
 
 /// A program that prints a line for each of its kernels, in order.
 struct Batch {
@@ -66,23 +67,43 @@ impl Batch {
         digests
     }
 
-    fn assert_twins_agree(&self) {
+    /// Gives the report's kernels.
+    fn assert_agrees(&self, expected: &[String], options: &str) -> Vec<Value> {
+        let words = format!("run {options} --mps off --report report.json --rows 1 -- timeout");
+        let actual = self.digests(SMCC, &words);
+        let wrong = (0..self.kernels.len()).filter(|&at| actual[at] != expected[at]);
+        let wrong = Vec::from_iter(wrong.map(|at| self.describe(&self.kernels[at])));
+        assert!(wrong.is_empty(), "with {options}, these differ:\n{}", wrong.join("\n"));
+        let mut report: Value = serde_json::from_str(&self.folder.read("report.json")).unwrap();
+        serde_json::from_value(report["kernels"].take()).unwrap()
+    }
+
+    /// Gives how many kernels ran as twins, and how many probed.
+    fn compare(&self, turn: usize) -> [usize; 2] {
         let _shared = GPU.read();
         let expected = self.digests("timeout", "");
-        for sms in [8, 3] {
-            let words = format!("run --sms {sms} --route twin --report report.json -- timeout");
-            let actual = self.digests(SMCC, &words);
-            let wrong = (0..self.kernels.len()).filter(|&at| actual[at] != expected[at]);
-            let wrong = Vec::from_iter(wrong.map(|at| self.describe(&self.kernels[at])));
-            assert!(wrong.is_empty(), "on {sms} SMs, these differ:\n{}", wrong.join("\n"));
-
-            let report: Value = serde_json::from_str(&self.folder.read("report.json")).unwrap();
-            let kernels = report["kernels"].as_array().unwrap().iter();
-            let twins = kernels.filter(|it| it["launches"][0]["route"] == "twin").count();
-            // A twin that needs whole warps is not used on an odd block.
-            assert!(10 * twins >= 9 * self.kernels.len(), "only {twins} twins ran: {report}");
-        }
+        let twins =
+            self.assert_agrees(&expected, &format!("--sms {} --route twin", [8, 3][turn % 2]));
+        let (probe, route) = (PROBES[turn % PROBES.len()], ["fence", "twin", "twin"][turn % 3]);
+        let probed =
+            self.assert_agrees(&expected, &format!("--sms 8 --route {route} --probe {probe}"));
+        [
+            twins.iter().filter(|it| it["launches"][0]["route"] == "twin").count(),
+            probed.iter().filter(|it| it["probed_launches"].as_u64() > Some(0)).count(),
+        ]
     }
+}
+
+fn assert_all_agree(programs: u64, each: u64) {
+    let compare = |turn: u64| {
+        Batch::build(turn * each..(turn + 1) * each, "-arch=native -o program")
+            .compare(turn as usize)
+    };
+    let counts: Vec<_> = (0..programs).into_par_iter().map(compare).collect();
+    let [twins, probed] = [0, 1].map(|way| counts.iter().map(|it| it[way] as u64).sum::<u64>());
+    println!("Of {} kernels, {twins} ran as twins and {probed} probed", programs * each);
+    // A twin that needs whole warps is not used on an odd block.
+    assert!(10 * twins.min(probed) >= 9 * programs * each);
 }
 
 /// As C++ arguments.
@@ -111,11 +132,12 @@ fn every_form_of_twin_is_generated() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn twins_compute_what_their_originals_do() {
-    std::thread::scope(|scope| {
-        for first in (0..PROGRAMS).map(|program| program * KERNELS_IN_EACH) {
-            let seeds = first..first + KERNELS_IN_EACH;
-            scope.spawn(|| Batch::build(seeds, "-arch=native -o program").assert_twins_agree());
-        }
-    });
+fn copies_compute_what_their_originals_do() {
+    assert_all_agree(5, 60);
+}
+
+#[test]
+#[ignore = "needs a GPU, and half an hour of CPU time"]
+fn ten_thousand_copies_compute_what_their_originals_do() {
+    assert_all_agree(40, 250);
 }
