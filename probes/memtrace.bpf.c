@@ -36,7 +36,8 @@ int record_access(const struct smcc_context* at) {
     // No two are neighbours, so try the step from the first lane to the next.
     const u32 first = 31 - smcc_max(31 - smcc_lane());
     stride = (of_lane(first + 1, at->address) - of_lane(first, at->address)) & MOST_STRIDE;
-    lanes = alike & smcc_match(at->address - smcc_lane() * stride);
+    // Lanes can part and meet between two calls, and so may have tried different steps.
+    lanes = alike & smcc_match(stride) & smcc_match(at->address - smcc_lane() * stride);
   }
   if (smcc_before(lanes)) return 0;
 

@@ -28,9 +28,9 @@ const LONG_MICROSECONDS: f64 = 50.0;
 
 #[derive(Parser)]
 struct Arguments {
-    /// Only the probes whose name contains this
+    /// Only the probes whose name contains one of these
     #[arg(default_value = "")]
-    filter: String,
+    filters: Vec<String>,
     /// Cargo passes it
     #[arg(long, hide = true)]
     bench: bool,
@@ -81,13 +81,14 @@ fn contests() -> [Contest; 7] {
 }
 
 fn main() -> Result<ExitCode> {
-    let (Arguments { filter, .. }, folder) = (Arguments::parse(), tempfile::tempdir()?);
+    let (Arguments { filters, .. }, folder) = (Arguments::parse(), tempfile::tempdir()?);
     let program = &folder.path().join("bench");
     output(Command::new(SMCC).args(["run", "--mps=off", "--", "true"]))?;
     compile("kernels/bench.cu", program)?;
 
     let (mut columns, mut figures, mut plains) = (Vec::new(), Vec::new(), HashMap::new());
-    for contest in contests().iter().filter(|it| it.name.contains(&filter)) {
+    for contest in contests().iter().filter(|it| filters.iter().any(|part| it.name.contains(part)))
+    {
         let brief = if contest.suite == ALL { BRIEF } else { contest.suite };
         let mut ways = vec![
             Way { name: "", route: "auto", option: "", suite: contest.suite },

@@ -68,6 +68,33 @@ impl Function {
     }
 }
 
+/// The functions whose calls are not followed.
+pub fn ignored(times_queries: bool) -> Vec<callback::Function> {
+    // They read a word of the host's memory, which takes a tenth as long as timing that would.
+    const QUERIES: [&str; 13] = [
+        "cudaGetDevice",
+        "cudaGetLastError",
+        "cudaPeekAtLastError",
+        "cudaStreamIsCapturing",
+        "cuCtxGetCurrent",
+        "cuCtxGetDevice",
+        "cuDevicePrimaryCtxGetState",
+        "cuFuncGetAttribute",
+        "cuStreamGetCtx",
+        "cuStreamGetFlags",
+        "cuStreamGetId",
+        "cuStreamGetPriority",
+        "cuStreamIsCapturing",
+    ];
+    let is_ignored = |function: &callback::Function| {
+        let name = function.name();
+        let name = name.split('_').next().unwrap_or_default();
+        // The runtime asks this before each launch, but only so as to tell CUPTI.
+        name == "cuKernelGetName" || !times_queries && QUERIES.contains(&name)
+    };
+    callback::Function::all().filter(is_ignored).collect()
+}
+
 /// Takes off `_v3020` but not `_v2`, which is part of a function's name.
 fn short(name: &str) -> &str {
     let is_release = |it: &str| it.len() >= 4 && it.bytes().all(|it| it.is_ascii_digit());

@@ -31,7 +31,8 @@ extern "C" fn initialize() -> i32 {
 fn attach(session: &'static Session) -> smcc_cupti::Result<()> {
     smcc_cupti::load()?;
     session.is_attached.store(true, Relaxed);
-    callback::listen(hear, session.settings.counting.is_some())?;
+    let ignored = function::ignored(session.settings.times_queries);
+    callback::listen(hear, &ignored, session.settings.counting.is_some())?;
     if session.traces() {
         smcc_cupti::activity::listen(work::record, session.settings.times_stages)?;
         session.record_work()?;

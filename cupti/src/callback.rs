@@ -13,6 +13,9 @@ use cudarc::cupti::sys::{
 
 use crate::{Context, Result, call, items, text};
 
+/// CUDA 13.0's driver has 807, and its runtime 523.
+const MOST_FUNCTIONS: u32 = 1200;
+
 static LISTENER: OnceLock<fn(Event<'_>)> = OnceLock::new();
 
 pub enum Event<'e> {
@@ -38,14 +41,21 @@ pub struct Call<'c> {
 }
 
 impl Function {
+    /// Every one that there is, and some numbers that are not in use.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (1..MOST_FUNCTIONS).flat_map(|id| [true, false].map(|is_runtime| Self { is_runtime, id }))
+    }
+
+    fn domain(self) -> CUpti_CallbackDomain {
+        if self.is_runtime { CUPTI_CB_DOMAIN_RUNTIME_API } else { CUPTI_CB_DOMAIN_DRIVER_API }
+    }
+
     /// For the runtime's, it ends in the version of the signature, as `cudaMalloc_v3020` does.
     pub fn name(self) -> Cow<'static, str> {
-        let domain =
-            if self.is_runtime { CUPTI_CB_DOMAIN_RUNTIME_API } else { CUPTI_CB_DOMAIN_DRIVER_API };
         let mut name = ptr::null();
         // SAFETY: it gives a static string, or leaves null.
         unsafe {
-            let named = call!(cuptiGetCallbackName(domain, self.id, &mut name));
+            let named = call!(cuptiGetCallbackName(self.domain(), self.id, &mut name));
             named.map_or_else(|_| format!("function {}", self.id).into(), |()| text(name))
         }
     }
@@ -74,9 +84,13 @@ impl<'c> Call<'c> {
     }
 }
 
-/// Takes the process's one place for a listener, which hears of every call, and of contexts and
-/// modules if it `follows_resources`.
-pub fn listen(listener: fn(Event<'_>), follows_resources: bool) -> Result<()> {
+/// Takes the process's one place for a listener, which hears of every call but the `ignored`, and
+/// of contexts and modules if it `follows_resources`.
+pub fn listen(
+    listener: fn(Event<'_>),
+    ignored: &[Function],
+    follows_resources: bool,
+) -> Result<()> {
     LISTENER.get_or_init(|| listener);
     let mut subscriber = ptr::null_mut();
     let resources = [
@@ -89,6 +103,9 @@ pub fn listen(listener: fn(Event<'_>), follows_resources: bool) -> Result<()> {
         call!(cuptiSubscribe(&mut subscriber, Some(hear), ptr::null_mut()))?;
         for domain in [CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API] {
             call!(cuptiEnableDomain(1, subscriber, domain))?;
+        }
+        for function in ignored {
+            call!(cuptiEnableCallback(0, subscriber, function.domain(), function.id))?;
         }
         for id in resources.into_iter().filter(|_| follows_resources) {
             call!(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id as u32))?;

@@ -14,6 +14,8 @@ pub struct Settings {
     pub host: String,
     /// Whether to print each call as it begins and ends.
     pub logs_calls: bool,
+    /// Whether calls such as `cudaGetLastError` are recorded.
+    pub times_queries: bool,
     /// Whether to take the times at which each launch is queued and submitted.
     pub times_stages: bool,
     pub counting: Option<Counting>,

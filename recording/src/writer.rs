@@ -80,6 +80,6 @@ impl Writer {
         blank[..4].copy_from_slice(&self.id.to_le_bytes());
         file.write_all_at(&blank, offset)?;
         // SAFETY: the chunk has been claimed, so no other process writes there.
-        unsafe { MmapOptions::new().offset(offset).len(CHUNK_BYTES).map_mut(&file) }
+        unsafe { MmapOptions::new().offset(offset).len(CHUNK_BYTES).populate().map_mut(&file) }
     }
 }

@@ -155,7 +155,7 @@ fn memtrace_gives_back_every_access() {
         let of_record = |record: Vec<u64>| {
             let [_, who, _, address, how] = record.try_into().unwrap();
             let (first, size, stride) =
-                (u64::from(how.trailing_zeros()), how >> 32 & 0xFF_FFFF, how >> 56);
+                (u64::from(how.trailing_zeros()), how >> 32 & 0x3_FFFF, how >> 50);
             let lanes = (0..32).filter(move |lane| how >> lane & 1 == 1);
             lanes.map(move |it| {
                 [who << 8 >> 8, 32 * (who >> 56) + it, address + (it - first) * stride, size]

@@ -47,12 +47,6 @@ impl Bench {
     fn map(&self, words: &str, name: &str) -> Value {
         live_map(&mut self.smcc(words), name)
     }
-
-    /// What `counter.bpf.c` has counted in its only kernel.
-    #[track_caller]
-    fn threads(&self, words: &str) -> u64 {
-        self.map(words, "threads")["rows"][0]["value"].as_u64().unwrap_or(0)
-    }
 }
 
 /// What the tests below take for granted.
@@ -180,15 +174,15 @@ fn a_running_twin_takes_a_probe_once_that_has_been_loaded() {
     let mut session = bench.start("--sms 8 --route twin", "./running");
     session = session.say(&format!("slow {}", SLOW_BLOCKS / 2));
     bench.smcc("attach t counter.bpf.c").succeed();
-    assert_eq!(bench.threads("maps t"), 0);
+    eventually(|| bench.smcc("maps t").succeed().stderr.contains("slow: 1 launches were not"));
     session = session.say("wait; step");
-    assert_eq!(bench.threads("detach t"), THREADS);
+    let detach = || bench.smcc("detach t --format csv").succeed().stdout;
+    assert_eq!(detach(), format!("kernel,value\nstep,{THREADS}\n"));
 
     session = session.say(&format!("slow {}", 2 * SLOW_BLOCKS));
     bench.smcc("attach t counter.bpf.c").succeed();
-    eventually(|| bench.threads("maps t") > 0);
-    // It warns that the launch has not ended.
-    let detached = bench.smcc("detach t --format csv").succeed().stdout;
+    eventually(|| bench.smcc("maps t --format csv").succeed().stdout.contains("slow,"));
+    let detached = detach();
     let seen = detached.trim().strip_prefix("kernel,value\nslow,").and_then(|it| it.parse().ok());
     assert!(seen.is_some_and(|it: u64| it < 2 * SLOW_BLOCKS), "{detached}");
     let outcome = session.say("wait").end();

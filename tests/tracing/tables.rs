@@ -41,6 +41,20 @@ fn calls_kernels_and_copies_are_totalled_apart() {
 }
 
 #[test]
+fn queries_are_timed_only_on_request() {
+    let rig = Rig::new();
+    let calls = |options| {
+        let traced = rig.trace(options, "query malloc");
+        let mut calls =
+            ["runtime_calls", "driver_calls"].map(|it| traced.rows(it, "name")).concat();
+        calls.sort();
+        calls
+    };
+    assert_eq!(calls(""), ["cudaMalloc"]);
+    assert_eq!(calls("--queries"), ["cudaGetDevice", "cudaMalloc"]);
+}
+
+#[test]
 fn the_verdict_names_what_takes_most_of_the_gpus_time() {
     let rig = Rig::new();
     for (orders, verdict) in [

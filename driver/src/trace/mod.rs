@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Print each call as it begins and ends, with its arguments and its status
     #[arg(long)]
     calls: bool,
+    /// Also record cudaGetDevice, cudaGetLastError and the like, as --calls does
+    #[arg(long)]
+    queries: bool,
     /// Time each launch's stages: queued, submitted and running
     #[arg(long)]
     stages: bool,
@@ -51,8 +54,9 @@ pub struct Merge {
 const KERNEL_HELP: &str = "Show and probe only the kernels whose name, mangled or not, matches";
 const TENANT_HEADING: &str = "As for `smcc run` (any but --kernel makes the program a tenant)";
 
-pub fn run(Arguments { calls, stages, recording, run }: Arguments) -> Result<ExitCode> {
-    recording.make(run, Settings { logs_calls: calls, times_stages: stages, ..Settings::default() })
+pub fn run(Arguments { calls, queries, stages, recording, run }: Arguments) -> Result<ExitCode> {
+    let (logs_calls, times_queries, times_stages) = (calls, calls || queries, stages);
+    recording.make(run, Settings { logs_calls, times_queries, times_stages, ..Settings::default() })
 }
 
 pub fn merge(Merge { recordings, kernel, outputs }: &Merge) -> Result<()> {

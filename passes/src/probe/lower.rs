@@ -4,8 +4,8 @@
 //! have no parameters, and nothing is left of a call.
 
 use inkwell::values::BasicMetadataValueEnum;
-use smcc_ptx::{Body, Class, Edits, Module};
 use smcc_abi::probe::Hook;
+use smcc_ptx::{Body, Class, Edits, Module};
 
 use super::ir::{self, FLUSH, Ir, PROBE, TIDY, bitcode};
 use crate::hook::{Input, Snippet};

@@ -66,10 +66,7 @@ impl Writer<'_> {
             text = format!("\t@!{condition} bra \t$smcc_probe_skip;\n{text}$smcc_probe_skip:\n");
         }
         if rejoins {
-            text = format!(
-                "\t.reg .b32 \t%smcc_probe_group;\n\tactivemask.b32 \t%smcc_probe_group;\n\
-                 {text}\tbar.warp.sync \t%smcc_probe_group;\n"
-            );
+            text = fill(include_str!("../device/rejoin.ptx"), &text);
         }
         marked(&text)
     }

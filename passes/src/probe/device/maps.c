@@ -1,6 +1,9 @@
 // The maps and helpers of probes. abi/src/maps.rs has the layout, and the host's side.
 //
 // All is inlined into a probe, where a `Map` is a constant, so only the case in hand is left.
+//
+// If an atomic or a relaxed load can end a loop, ptxas lets the warp's other lanes run ahead of it,
+// and they may stay apart. So the paths that are taken often have no such loop.
 #include "gpu.h"
 
 #define INLINE [[gnu::always_inline]] static inline
@@ -146,8 +149,15 @@ INLINE u64 find(char* arena, const Map* map, const char* key) {
   // A whole grid may ask for one key, and would queue for its word in L2. An entry that cannot go
   // is as true in the SM's own cache, provided that one load gives its state and its key.
   if (map->is_lasting && map->key_bytes <= 8) {
-    const Pair seen = gpu_glance(bucket(arena, map, home));
-    if ((u32)seen[0] == LIVE && seen[1] == word_of(key, map->key_bytes, 0)) return home;
+    Pair seen = gpu_glance(bucket(arena, map, home));
+    const u64 end = home + (seen[0] >> 32 & ~LOCKED);
+#pragma nounroll
+    for (u64 slot = home;; seen = gpu_glance(bucket(arena, map, slot))) {
+      if ((u32)seen[0] == LIVE && seen[1] == word_of(key, map->key_bytes, 0)) {
+        return slot % map->slots;
+      }
+      if (++slot >= end) break;
+    }
   }
   const u64 reach = LOAD(&bucket(arena, map, home)->reach) & ~LOCKED;
 #pragma nounroll
@@ -263,30 +273,33 @@ INLINE u32 from_first(u32 lanes, u32 value) {
   return gpu_is_alone() ? value : gpu_shuffle(lanes, value, __builtin_ctz(lanes));
 }
 
+// Whether the slots of the window after that of `cursor` are free.
+INLINE bool has_next(const Map* map, u64 cursor, u64 tail) {
+  return ((cursor >> 32) + 2) * map->window <= tail + map->slots && cursor >> 32 < ~0u;
+}
+
 // Numbers a record of each active lane, as far as there is room. abi/src/ring.rs has the protocol.
 INLINE Ticket reserve(char* arena, const Map* map) {
-  for (;;) {
-    const u32 lanes = gpu_is_alone() ? 1 : gpu_active(), rank = gpu_is_alone() ? 0 : rank_in(lanes);
-    u32 part = (gpu_sm() + gpu_warp()) % map->copies;
-    u64 cursor = 0;
-    if (rank == 0)
-      cursor = ADD(header(arena, map, part * HEADER + CURSOR), __builtin_popcount(lanes));
-    if (map->copies > 1) part = from_first(lanes, part);
-    const u64 window = from_first(lanes, cursor >> 32);
-    const u32 place = from_first(lanes, cursor) + rank;
-    if (place < map->window) return (Ticket){part, window * map->window + place};
-
-    u64* shared = header(arena, map, part * HEADER + CURSOR);
-    const u64 end = LOAD(header(arena, map, part * HEADER + TAIL)) + map->slots;
-    if ((window + 2) * map->window <= end && window < ~0u) {
-      __atomic_fetch_max(shared, (window + 1) << 32, __ATOMIC_RELAXED);
-      continue;
+  const u32 lanes = gpu_is_alone() ? 1 : gpu_active(), rank = gpu_is_alone() ? 0 : rank_in(lanes);
+  u32 part = (gpu_sm() + gpu_warp()) % map->copies;
+  if (map->copies > 1) part = from_first(lanes, part);
+  u64 *shared = header(arena, map, part * HEADER + CURSOR), cursor = 0;
+  if (rank == 0) cursor = ADD(shared, __builtin_popcount(lanes));
+  cursor = (u64)from_first(lanes, cursor >> 32) << 32 | (from_first(lanes, cursor) + rank);
+  if ((u32)cursor >= map->window) {
+    const u64 tail = LOAD(header(arena, map, part * HEADER + TAIL));
+    while ((u32)cursor >= map->window && has_next(map, cursor, tail)) {
+      __atomic_fetch_max(shared, (cursor | ~0u) + 1, __ATOMIC_RELAXED);
+      cursor = ADD(shared, 1);
     }
-    // The place must not carry into the window, and stays past the end of any without this bit.
-    if (place >= 3u << 30) __atomic_fetch_and(shared, ~(1ull << 31), __ATOMIC_RELAXED);
-    deposit((char*)header(arena, map, part * HEADER + DROPPED), gather_ones(), 8, 1, 0, AT_ONCE);
-    return (Ticket){part, NOWHERE};
+    if ((u32)cursor >= map->window) {
+      // The place must not carry into the window, and stays past the end of any without this bit.
+      if ((u32)cursor >= 3u << 30) __atomic_fetch_and(shared, ~(1ull << 31), __ATOMIC_RELAXED);
+      deposit((char*)header(arena, map, part * HEADER + DROPPED), gather_ones(), 8, 1, 0, AT_ONCE);
+      return (Ticket){part, NOWHERE};
+    }
   }
+  return (Ticket){part, (cursor >> 32) * map->window + (u32)cursor};
 }
 
 i64 ring_output(char* arena, const Map* map, const char* record, u64 bytes) {
