@@ -44,7 +44,12 @@ fn the_kernel_has_one_site_of_each_kind_and_takes_them_all_at_once() {
     let words = format!("rewrite known.ptx -o probed.ptx {}", options(&PROBES));
     folder.command(SMCC, &words).succeed();
     assert!(folder.read("probed.ptx").contains("known__smcc2_probed_p2_m7"));
-    folder.command("ptxas", "-arch=sm_90 probed.ptx").succeed();
+    folder.command("ptxas", "-arch=sm_90 probed.ptx -o probed.cubin").succeed();
+    // At a `YIELD`, the lanes that do not write to a ring would go on without those that do.
+    let code = folder.command("nvdisasm", "-c probed.cubin").succeed().stdout;
+    let is_copy = |it: &&str| it.starts_with("known__smcc2_probed") && !it.contains("_loop");
+    let copy = code.split("\n.text.").find(is_copy).unwrap();
+    assert!(copy.contains("ATOMG") && !copy.contains("YIELD"), "{copy}");
 }
 
 #[test]

@@ -15,7 +15,15 @@ use crate::support::{Folder, GPU, Run, SMCC, fixture};
 
 const SECONDS: u32 = 300;
 /// The programs take these in turn.
-const PROBES: [&str; 5] = ["bytes", "coalescing", "blocks", "memtrace,size=accesses=64K", "banks"];
+const PROBES: [&str; 7] = [
+    "bytes",
+    "memtrace,size=accesses=64K",
+    "blocks",
+    "pages.bpf.c",
+    "banks",
+    "coalescing",
+    "divergence",
+];
 
 /// A program that prints a line for each of its kernels, in order.
 struct Batch {
@@ -80,6 +88,7 @@ impl Batch {
 
     /// Gives how many kernels ran as twins, and how many probed.
     fn compare(&self, turn: usize) -> [usize; 2] {
+        std::fs::copy(fixture("probes/pages.bpf.c"), self.folder.path("pages.bpf.c")).unwrap();
         let _shared = GPU.read();
         let expected = self.digests("timeout", "");
         let twins =
@@ -133,7 +142,7 @@ fn every_form_of_twin_is_generated() {
 #[test]
 #[ignore = "needs a GPU"]
 fn copies_compute_what_their_originals_do() {
-    assert_all_agree(5, 60);
+    assert_all_agree(PROBES.len() as u64, 30);
 }
 
 #[test]

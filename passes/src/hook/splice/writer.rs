@@ -66,7 +66,10 @@ impl Writer<'_> {
             text = format!("\t@!{condition} bra \t$smcc_probe_skip;\n{text}$smcc_probe_skip:\n");
         }
         if rejoins {
-            text = fill(include_str!("../device/rejoin.ptx"), &text);
+            text = format!(
+                "\t.reg .b32 \t%smcc_probe_group;\n\tactivemask.b32 \t%smcc_probe_group;\n\
+                 {text}\tbar.warp.sync \t%smcc_probe_group;\n"
+            );
         }
         marked(&text)
     }

@@ -2,8 +2,8 @@
 //
 // All is inlined into a probe, where a `Map` is a constant, so only the case in hand is left.
 //
-// If an atomic or a relaxed load can end a loop, ptxas lets the warp's other lanes run ahead of it,
-// and they may stay apart. So the paths that are taken often have no such loop.
+// If an atomic or a relaxed load can steer a loop, ptxas lets the warp's other lanes run ahead of
+// it, and they may stay apart. So only a hash that changes has such loops.
 #include "gpu.h"
 
 #define INLINE [[gnu::always_inline]] static inline
@@ -15,7 +15,7 @@
 
 enum { ARRAY, HASH, PER_THREAD };
 enum { DROPPED = 0, ADMITTED = 128, CURSOR = 256, TAIL = 384, HEADER = 512 };
-enum { STACK_BYTES = 512 };
+enum { STACK_BYTES = 512, WINDOWS = 8 };
 enum { ANY, NO_EXIST, EXIST };
 enum { ENOENT = 2, E2BIG = 7, EEXIST = 17, EINVAL = 22, RING_IS_FULL = 2 };
 enum : u32 { FREE, CLAIMED, LIVE, LOCKED = 1u << 31 };
@@ -273,24 +273,34 @@ INLINE u32 from_first(u32 lanes, u32 value) {
   return gpu_is_alone() ? value : gpu_shuffle(lanes, value, __builtin_ctz(lanes));
 }
 
-// Whether the slots of the window after that of `cursor` are free.
-INLINE bool has_next(const Map* map, u64 cursor, u64 tail) {
-  return ((cursor >> 32) + 2) * map->window <= tail + map->slots && cursor >> 32 < ~0u;
+// Whether `cursor` is past its window's end, and the slots of the next window are free.
+INLINE bool can_move_on(const Map* map, u64 cursor, u64 tail) {
+  const u64 window = cursor >> 32;
+  return ((u32)cursor >= map->window) & ((window + 2) * map->window <= tail + map->slots) &
+         (window < ~0u);
 }
 
 // Numbers a record of each active lane, as far as there is room. abi/src/ring.rs has the protocol.
 INLINE Ticket reserve(char* arena, const Map* map) {
   const u32 lanes = gpu_is_alone() ? 1 : gpu_active(), rank = gpu_is_alone() ? 0 : rank_in(lanes);
   u32 part = (gpu_sm() + gpu_warp()) % map->copies;
+  u64 cursor = 0;
+  if (rank == 0)
+    cursor = ADD(header(arena, map, part * HEADER + CURSOR), __builtin_popcount(lanes));
   if (map->copies > 1) part = from_first(lanes, part);
-  u64 *shared = header(arena, map, part * HEADER + CURSOR), cursor = 0;
-  if (rank == 0) cursor = ADD(shared, __builtin_popcount(lanes));
   cursor = (u64)from_first(lanes, cursor >> 32) << 32 | (from_first(lanes, cursor) + rank);
   if ((u32)cursor >= map->window) {
+    u64* shared = header(arena, map, part * HEADER + CURSOR);
     const u64 tail = LOAD(header(arena, map, part * HEADER + TAIL));
-    while ((u32)cursor >= map->window && has_next(map, cursor, tail)) {
-      __atomic_fetch_max(shared, (cursor | ~0u) + 1, __ATOMIC_RELAXED);
-      cursor = ADD(shared, 1);
+    if (can_move_on(map, cursor, tail)) {
+      // Each try is in a later window, so these are enough for all that `tail` leaves free.
+#pragma nounroll
+      for (u32 try = 0; try < WINDOWS; ++try) {
+        const bool moves = can_move_on(map, cursor, tail);
+        __atomic_fetch_max(shared, moves ? (cursor | ~0u) + 1 : 0, __ATOMIC_RELAXED);
+        const u64 next = ADD(shared, moves);
+        cursor = moves ? next : cursor;
+      }
     }
     if ((u32)cursor >= map->window) {
       // The place must not carry into the window, and stays past the end of any without this bit.
@@ -307,6 +317,7 @@ i64 ring_output(char* arena, const Map* map, const char* record, u64 bytes) {
   if (ticket.number == NOWHERE) return RING_IS_FULL;
   char* slots = arena + map->values + ticket.part * map->copy_stride;
   u64* slot = (u64*)(slots + ticket.number % map->slots * map->stride);
+  if (map->stride % 16 == 0) slot = __builtin_assume_aligned(slot, 16);
   u64 seal = (ticket.number + 1) * MIXER;
   EACH_WORD(i, map->value_bytes, seal = digest(seal, slot[1 + i] = word_of(record, bytes, i)));
   slot[0] = seal | 1ull << 63;
