@@ -47,6 +47,22 @@ fn the_originals_are_nvccs_byte_for_byte() {
 }
 
 #[test]
+fn a_kernel_without_a_twin_takes_no_others_with_it() {
+    let folder = Folder::new();
+    folder.write(
+        "k.cu",
+        "#include <cassert>
+        __global__ void first(int n) { assert(n); }
+        __global__ void last(void (*call)()) { assert(call); call(); }",
+    );
+    let [plain, twinned] = ["nvcc", SMCC].map(|compiler| {
+        folder.command(compiler, "-arch=sm_90 -cubin k.cu").succeed();
+        Code::of(&folder.path("k.cubin"))
+    });
+    twinned.assert_extends(&plain, "both find `__assertfail` in one table");
+}
+
+#[test]
 fn twins_survive_the_device_link_and_need_no_library() {
     let folder = Folder::new();
     let sources = ["main", "scale"].map(|it| fixture(&format!("toolchain/{it}.cu")));

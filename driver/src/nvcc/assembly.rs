@@ -12,6 +12,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use smcc_abi::companion::{Companion, Form, Twin};
+use smcc_passes::partition;
 
 use super::additions::{self, Extended, Text};
 use super::arguments;
@@ -103,11 +104,14 @@ impl<'a> Assembly<'a> {
             anyhow::Ok(is_same.then_some(cubin))
         };
         let assemble = |ptx: &str| {
-            let cubin = match attempt(ptx, threads)? {
-                // In relocatable code, a split run can compile a kernel's calls in another way.
-                None if threads.is_some() => attempt(ptx, None)?,
-                cubin => cubin,
-            };
+            let mut cubin = attempt(ptx, threads)?;
+            // In relocatable code, a split run can compile a kernel's calls in another way.
+            if cubin.is_none() && threads.is_some() {
+                cubin = attempt(ptx, None)?;
+            }
+            if cubin.is_none() {
+                cubin = attempt(&partition::declared_first(ptx)?, None)?;
+            }
             cubin.context("the originals' machine code would change")
         };
         additions::extend(text, self.wishes, Some(plain), assemble, |it| misrounded(it))

@@ -128,6 +128,22 @@ pub fn without_twins(source: &str) -> Result<Cow<'_, str>, ParseError> {
     without(source, is_made_here)
 }
 
+/// The source with the kernels that have been added to it declared before any function.
+///
+/// ptxas numbers the addresses that kernels load from a table as it meets them, from the last kernel
+/// that was declared to the first. So twins can renumber them in the originals' machine code.
+pub fn declared_first(source: &str) -> Result<String, ParseError> {
+    let module = Module::parse(source)?;
+    let first = module.items.iter().find(|(_, it)| matches!(it, Item::Function(_)));
+    let (before, after) = source.split_at(first.map_or(0, |(span, _)| span.start as usize));
+    let declarations =
+        module.kernels().filter(|it| Companion::parse(it.name).is_some()).map(|it| {
+            let head = &source[it.signature.start as usize..it.parameter_list.end as usize];
+            format!("{} {head};\n", it.linkage)
+        });
+    Ok([before, &String::from_iter(declarations), after].concat())
+}
+
 pub(crate) fn is_for_optix(module: &Module<'_>) -> bool {
     module.functions().any(|it| OPTIX_PREFIXES.iter().any(|prefix| it.name.starts_with(prefix)))
 }

@@ -317,7 +317,6 @@ i64 ring_output(char* arena, const Map* map, const char* record, u64 bytes) {
   if (ticket.number == NOWHERE) return RING_IS_FULL;
   char* slots = arena + map->values + ticket.part * map->copy_stride;
   u64* slot = (u64*)(slots + ticket.number % map->slots * map->stride);
-  if (map->stride % 16 == 0) slot = __builtin_assume_aligned(slot, 16);
   u64 seal = (ticket.number + 1) * MIXER;
   EACH_WORD(i, map->value_bytes, seal = digest(seal, slot[1 + i] = word_of(record, bytes, i)));
   slot[0] = seal | 1ull << 63;
