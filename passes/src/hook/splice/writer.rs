@@ -58,18 +58,17 @@ impl Writer<'_> {
         let code =
             bank.map_or_else(|| snippet.code.clone(), |it| counters::rename(&snippet.code, it));
         let mut text = self.leaving_by_exits(snippet, &code, site, &capture.values);
-        // The lanes that came together go on together: the kernel may count on that, and where a
-        // branch joins at the head of a loop, ptxas does not see to it.
+        // Where a branch joins at the head of a loop, ptxas does not bring its lanes together again.
+        // So the join gets an instruction of its own, which waits for no lane. To wait for those that
+        // came in together could hang: if others have joined them, ptxas takes one lane's mask for all.
         let has_branch = |code: &str| code.contains("bra") || code.contains("brx");
         let rejoins = has_branch(&text) || (may_meet_label && capture.condition.is_some());
         if let Some(condition) = &capture.condition {
             text = format!("\t@!{condition} bra \t$smcc_probe_skip;\n{text}$smcc_probe_skip:\n");
         }
         if rejoins {
-            text = format!(
-                "\t.reg .b32 \t%smcc_probe_group;\n\tactivemask.b32 \t%smcc_probe_group;\n\
-                 {text}\tbar.warp.sync \t%smcc_probe_group;\n"
-            );
+            text += "\t.reg .b32 \t%smcc_probe_group;\n\tactivemask.b32 \t%smcc_probe_group;\n\
+                     \tbar.warp.sync \t%smcc_probe_group;\n";
         }
         marked(&text)
     }
