@@ -104,11 +104,10 @@ impl Batch {
 }
 
 fn assert_all_agree(programs: u64, each: u64) {
-    let compare = |turn: u64| {
-        Batch::build(turn * each..(turn + 1) * each, "-arch=native -o program")
-            .compare(turn as usize)
-    };
-    let counts: Vec<_> = (0..programs).into_par_iter().map(compare).collect();
+    let build = |turn: u64| Batch::build(turn * each..(turn + 1) * each, "-arch=native -o program");
+    let batches: Vec<_> = (0..programs).into_par_iter().map(build).collect();
+    let turns = batches.par_iter().enumerate().with_max_len(1);
+    let counts: Vec<_> = turns.map(|(turn, it)| it.compare(turn)).collect();
     let [twins, probed] = [0, 1].map(|way| counts.iter().map(|it| it[way] as u64).sum::<u64>());
     println!("Of {} kernels, {twins} ran as twins and {probed} probed", programs * each);
     // A twin that needs whole warps is not used on an odd block.
@@ -146,7 +145,7 @@ fn copies_compute_what_their_originals_do() {
 }
 
 #[test]
-#[ignore = "needs a GPU, and half an hour of CPU time"]
+#[ignore = "needs a GPU, and an hour of CPU time"]
 fn ten_thousand_copies_compute_what_their_originals_do() {
-    assert_all_agree(40, 250);
+    assert_all_agree(80, 125);
 }
