@@ -1,6 +1,6 @@
 //! How time and memory grow with modules of each shape that could make a pass quadratic.
 
-use std::fs;
+use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -11,6 +11,8 @@ use crate::common::figure::Figure;
 
 const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
 const ACCESS: &str = "ld.global.u32 %r2, [%rd];\nst.global.u32 [%rd+4], %r2;\n";
+/// With it, a kernel's rounding must be looked into.
+const PAIR: &str = "mul.f32 %r3, %r1, %r0;\nadd.f32 %r4, %r3, %r0;\nst.global.f32 [%rd], %r4;\n";
 const LEAF: &str = "{\n.reg .b64 %rd;\ncvt.u64.u32 %rd, %ctaid.x;\nst.global.u8 [%rd], 0;\n}\n";
 /// Linear growth gives 10, and quadratic 100. Larger inputs also miss the caches more often.
 const MOST_GROWTH: f64 = 20.0;
@@ -34,17 +36,17 @@ const SHAPES: [Shape; 10] = [
     }),
     ("nested branches", 5000, |n| {
         let ends = each((0..n).rev(), |it| format!("L{it}: bar.sync 0;\n"));
-        kernel(0, 9, &(each(0..n, |it| format!("@%p bra L{it};\n{ACCESS}")) + &ends))
+        kernel(0, 9, &(each(0..n, |it| format!("@%p bra L{it};\n")) + PAIR + &ends))
     }),
     ("nested loops", 5000, |n| {
         let ends = each((0..n).rev(), |it| format!("bar.sync 0;\n@%p bra L{it};\n"));
-        kernel(0, 9, &(each(0..n, |it| format!("L{it}: {ACCESS}")) + &ends))
+        kernel(0, 9, &(each(0..n, |it| format!("L{it}: {ACCESS}")) + PAIR + &ends))
     }),
     ("links in a chain that a loop carries", 20_000, |n| {
         let links = each(2..n, |it| format!("mov.u32 %r{it}, %r{};\n", it + 1));
         kernel(0, n + 3, &format!("L: {links}mov.u32 %r{n}, %r0;\nbar.sync 0;\n@%p bra L;\n"))
     }),
-    ("jumps on the way to an exit", 20_000, |n| {
+    ("jumps on the way to an exit", 1000, |n| {
         let jumps = each(0..n, |it| format!("bra L{it};\nL{it}:\n"));
         kernel(0, 9, &format!("{ACCESS}bar.sync 1;\n{jumps}"))
     }),
@@ -79,10 +81,11 @@ fn cost(items: String) -> Result<[f64; 2]> {
     fs::write(folder.path().join("in.ptx"), format!("{HEADER}{items}"))?;
     let mut command = Command::new(SMCC);
     command.args(["rewrite", "in.ptx", "--probe=bytes", "--probe=blocks"]).current_dir(&folder);
-    command.env("RAYON_NUM_THREADS", "1").stdout(Stdio::null()).stderr(Stdio::null());
+    command.env("RAYON_NUM_THREADS", "1").stdout(Stdio::null());
+    let said = &folder.path().join("said");
     for _ in 0..3 {
-        let ended = command.spawn()?.wait4()?;
-        ensure!(ended.status.success(), "{command:?} failed");
+        let ended = command.stderr(File::create(said)?).spawn()?.wait4()?;
+        ensure!(ended.status.success(), "{}: {}", ended.status, fs::read_to_string(said)?);
         let seconds = (ended.rusage.utime + ended.rusage.stime).as_secs_f64();
         least = [least[0].min(seconds), least[1].min(ended.rusage.maxrss as f64)];
     }

@@ -1,5 +1,5 @@
-//! Searches that control flow and calls have in common. A graph's nodes count from 0, and none of
-//! these recurses, since a path may be as long as the graph.
+//! Searches of graphs, whether of control flow or of calls. Nodes count from 0, and none of these
+//! recurses, since a path may be as long as the graph.
 
 /// The nodes that `roots` reach, each after those that it leads to unless a cycle forbids it.
 pub(crate) fn postorder<'g>(
@@ -49,4 +49,34 @@ pub(crate) fn cyclic<'g>(
         }
     }
     cyclic
+}
+
+/// Finds the least key on paths of a tree, which it shortens as it follows them. Each node has a
+/// higher number than its parent.
+pub(crate) struct Forest {
+    ancestors: Vec<usize>,
+    pub keys: Vec<usize>,
+    /// The node with the least key, on the way from each up to its ancestor.
+    lowest: Vec<usize>,
+}
+
+impl Forest {
+    pub fn new(parents: Vec<usize>, keys: Vec<usize>) -> Self {
+        Self { lowest: (0..parents.len()).collect(), ancestors: parents, keys }
+    }
+
+    /// Of `from` and its ancestors that are numbered above `bound`, the one with the least key. The
+    /// bound must never rise, nor the keys above it change.
+    pub fn lowest(&mut self, from: usize, bound: usize) -> usize {
+        let way = std::iter::successors(Some(from), |&it| Some(self.ancestors[it]));
+        let way = Vec::from_iter(way.take_while(|&it| self.ancestors[it] > bound));
+        for &at in way.iter().rev() {
+            let ancestor = self.ancestors[at];
+            if self.keys[self.lowest[ancestor]] < self.keys[self.lowest[at]] {
+                self.lowest[at] = self.lowest[ancestor];
+            }
+            self.ancestors[at] = self.ancestors[ancestor];
+        }
+        self.lowest[from]
+    }
 }

@@ -4,6 +4,7 @@
 //! does not make the code after it conditional.
 
 use crate::flow_graph::FlowGraph;
+use crate::graph::Forest;
 
 /// Nodes are numbered in the order in which a search back from the exit finds them. So the exit is
 /// 0, and a node's post-dominators have lower numbers than it has.
@@ -28,21 +29,22 @@ impl PostDominators {
             }
         }
 
-        let mut forest = Forest::new(finders.clone());
+        // A node's key falls from its own number to that of its semidominator.
+        let mut forest = Forest::new(finders, (0..nodes.len()).collect());
         let (mut parents, mut waiting) = (vec![0; nodes.len()], vec![Vec::new(); nodes.len()]);
         for at in (1..nodes.len()).rev() {
             for number in std::mem::take(&mut waiting[at]) {
                 let lowest = forest.lowest(number, at);
-                parents[number] = if forest.semi[lowest] < at { lowest } else { at };
+                parents[number] = if forest.keys[lowest] < at { lowest } else { at };
             }
             for next in graph.nodes[nodes[at]].successors.iter().filter_map(|&it| numbers[it]) {
                 let lowest = forest.lowest(next, at);
-                forest.semi[at] = forest.semi[at].min(forest.semi[lowest]);
+                forest.keys[at] = forest.keys[at].min(forest.keys[lowest]);
             }
-            waiting[forest.semi[at]].push(at);
+            waiting[forest.keys[at]].push(at);
         }
         for at in 1..nodes.len() {
-            if parents[at] != forest.semi[at] {
+            if parents[at] != forest.keys[at] {
                 parents[at] = parents[parents[at]];
             }
         }
@@ -62,36 +64,51 @@ impl PostDominators {
     pub fn backward_order(&self) -> &[usize] {
         &self.nodes
     }
-}
 
-/// The tree of the search, by number, whose paths are shortened as they are followed.
-struct Forest {
-    ancestors: Vec<usize>,
-    /// Each one's semidominator, once that is known.
-    semi: Vec<usize>,
-    /// The one with the lowest of those, on the way from each up to its ancestor.
-    lowest: Vec<usize>,
-}
-
-impl Forest {
-    fn new(ancestors: Vec<usize>) -> Self {
-        let own = Vec::from_iter(0..ancestors.len());
-        Self { ancestors, semi: own.clone(), lowest: own }
+    /// For each node, the least `key` of those that run, or do not, depending on its branch alone.
+    pub fn least_controlled(
+        &self,
+        graph: &FlowGraph,
+        key: impl Fn(usize) -> usize,
+    ) -> Vec<Option<usize>> {
+        let mut least = vec![None; graph.nodes.len()];
+        self.least_on_each_way(
+            graph,
+            self.nodes.iter().map(|&it| key(it)).collect(),
+            |node, key| {
+                least[node] = Some(least[node].unwrap_or(key).min(key));
+            },
+        );
+        least
     }
 
-    /// Of `from` and its ancestors that are numbered above `bound`, the one with the lowest
-    /// semidominator. The bound must never rise.
-    fn lowest(&mut self, from: usize, bound: usize) -> usize {
-        let way = std::iter::successors(Some(from), |&it| Some(self.ancestors[it]));
-        let way = Vec::from_iter(way.take_while(|&it| self.ancestors[it] > bound));
-        for &at in way.iter().rev() {
-            let ancestor = self.ancestors[at];
-            if self.semi[self.lowest[ancestor]] < self.semi[self.lowest[at]] {
-                self.lowest[at] = self.lowest[ancestor];
+    /// For each node, whether its branch decides if it runs again.
+    pub fn control_themselves(&self, graph: &FlowGraph) -> Vec<bool> {
+        // If such a node is on a way, it is the last before the join.
+        let mut found = vec![false; graph.nodes.len()];
+        self.least_on_each_way(graph, (0..self.nodes.len()).collect(), |node, last| {
+            found[node] |= self.nodes[last] == node;
+        });
+        found
+    }
+
+    /// Visits each node with the least of `keys`, which are by number, on each way to its join.
+    fn least_on_each_way(
+        &self,
+        graph: &FlowGraph,
+        keys: Vec<usize>,
+        mut visit: impl FnMut(usize, usize),
+    ) {
+        let mut forest = Forest::new(self.parents.clone(), keys);
+        let mut by_join = Vec::from_iter(self.parents.iter().copied().zip(&self.nodes));
+        by_join.sort_unstable();
+        for (join, &node) in by_join.into_iter().rev() {
+            let ways = graph.nodes[node].successors.iter().filter_map(|&it| self.numbers[it]);
+            for way in ways.filter(|&it| it != join) {
+                let lowest = forest.lowest(way, join);
+                visit(node, forest.keys[lowest]);
             }
-            self.ancestors[at] = self.ancestors[ancestor];
         }
-        self.lowest[from]
     }
 }
 
@@ -161,7 +178,9 @@ mod tests {
             };
             let must_pass = |from, through| escapes(from, count) && !escapes(from, through);
             let (mut controlled, mut found) = (Controlled::new(&graph, &tree), Vec::new());
-            let mut expected = BTreeSet::new();
+            let (mut expected, key) = (BTreeSet::new(), |it| it * 7 % 11);
+            let (least, own) =
+                (tree.least_controlled(&graph, key), tree.control_themselves(&graph));
             for node in (0..count).map(|_| rng.usize(..count)) {
                 let chain = std::iter::successors(tree.immediate(node), |&it| tree.immediate(it));
                 let strict = BTreeSet::from_iter(chain);
@@ -171,7 +190,10 @@ mod tests {
                 controlled.add(node, |it| found.push(it));
                 let ways = &graph.nodes[node].successors;
                 let on_a_way = (0..count).filter(|&it| ways.iter().any(|&way| must_pass(way, it)));
-                expected.extend(on_a_way.filter(|it| !strict.contains(it)));
+                let alone = Vec::from_iter(on_a_way.filter(|it| !strict.contains(it)));
+                let defined = (alone.iter().copied().map(key).min(), alone.contains(&node));
+                assert_eq!((least[node], own[node]), defined, "seed {seed}");
+                expected.extend(alone);
                 found.sort_unstable();
                 assert!(found.iter().eq(&expected), "seed {seed}");
             }

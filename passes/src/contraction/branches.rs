@@ -1,6 +1,6 @@
 //! The branches that ptxas must keep.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_ptx::{Class, FlowGraph, Instruction, PostDominators};
 
 use super::values::{Values, is_floating};
@@ -24,37 +24,35 @@ impl Branches {
         };
         let (acts, accumulates) = (nodes_with(acts), nodes_with(accumulates));
         let keeps_loop = |node: usize| cyclic[node] && accumulates[node];
+        let ends_loop = post_dominators.control_themselves(graph);
+        let heads = post_dominators.least_controlled(graph, |it| it);
+        let keepers = post_dominators.least_controlled(graph, |it| usize::from(!keeps_loop(it)));
+        let is_wanted = |node: usize| acts[node] || keeps_loop(node);
 
-        let mut branches = Self::default();
-        for (index, node) in graph.nodes.iter().enumerate().filter(|it| it.1.successors.len() > 1) {
+        let (mut branches, mut known) = (Self::default(), FxHashMap::default());
+        // Inner branches come first, so that the search from an outer one can step over them.
+        let forks = graph.nodes.iter().enumerate().rev().filter(|it| it.1.successors.len() > 1);
+        for (index, node) in forks {
             let choice = instructions(index).last().and_then(|it| body.reads(it).next());
             let Some(choice) = choice.filter(|&it| !values.may_know(it)) else {
                 branches.foldable.push(index);
                 continue;
             };
             let join = post_dominators.immediate(index);
-            // The nodes that run, or do not, depending on this branch alone.
-            let controlled = || {
-                let ways = node.successors.iter().filter(|&&it| post_dominators.reaches_exit(it));
-                ways.flat_map(|&way| {
-                    std::iter::successors(Some(way), |&it| post_dominators.immediate(it))
-                        .take_while(|&it| Some(it) != join)
-                })
-            };
             let mut ways = node.successors.clone();
-            if cyclic[index] && controlled().any(|it| it == index) {
-                if !controlled().any(keeps_loop) {
+            if cyclic[index] && ends_loop[index] {
+                if keepers[index] != Some(0) {
                     branches.foldable.push(index);
                     continue;
                 }
-                let head = controlled().min().unwrap_or(index);
+                let head = heads[index].unwrap_or(index);
                 let entries = graph.nodes[head].predecessors.iter().filter(|&&it| it < head);
                 branches.edges.extend(entries.map(|&it| (it, head)));
                 // Where a count ends a loop, unrolling can join one turn to the next.
                 if !values.definition(choice).is_some_and(is_floating) {
                     ways.retain(|&it| !cyclic[it]);
                 }
-            } else if !reaches(graph, index, join, |it| acts[it] || keeps_loop(it)) {
+            } else if !reaches(graph, &post_dominators, index, &mut known, is_wanted) {
                 continue;
             }
             branches.joins.extend(join);
@@ -90,22 +88,26 @@ fn accumulates(values: &Values<'_>, instruction: &Instruction<'_>) -> bool {
     }
 }
 
-/// Whether a node that `is_wanted` comes after `first` and before `join`.
+/// Whether a node that `is_wanted` comes after `first` and before its join. `known` has the answers
+/// so far.
 fn reaches(
     graph: &FlowGraph,
+    post_dominators: &PostDominators,
     first: usize,
-    join: Option<usize>,
+    known: &mut FxHashMap<usize, bool>,
     is_wanted: impl Fn(usize) -> bool,
 ) -> bool {
-    let (mut seen, mut pending) =
-        (FxHashSet::from_iter(join), graph.nodes[first].successors.clone());
-    while let Some(node) = pending.pop() {
+    let mut seen = FxHashSet::from_iter(post_dominators.immediate(first));
+    let (mut pending, mut is_found) = (graph.nodes[first].successors.clone(), false);
+    while let Some(node) = pending.pop().filter(|_| !is_found) {
         if seen.insert(node) {
-            if is_wanted(node) {
-                return true;
+            is_found = is_wanted(node) || known.get(&node) == Some(&true);
+            match known.contains_key(&node) {
+                true => pending.extend(post_dominators.immediate(node)),
+                false => pending.extend(&graph.nodes[node].successors),
             }
-            pending.extend(&graph.nodes[node].successors);
         }
     }
-    false
+    known.insert(first, is_found);
+    is_found
 }

@@ -9,7 +9,8 @@ use smcc_passes::{detach, hook, partition};
 use crate::built_in::load;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/ptx");
-const MODULES: [&str; 6] = ["add", "calls", "declines", "protocol", "tile", "triton_softmax"];
+const MODULES: [&str; 7] =
+    ["add", "calls", "declines", "protocol", "tile", "triton_softmax", "../toolchain/rounding"];
 /// Those that the passes take apart, which the modules mostly lack.
 const OPCODES: &str = "cp.async.cg.shared.global cp.async.bulk.shared::cluster.global.mbarrier \
     cp.async.bulk.tensor.2d.global.shared::cta cp.reduce.async.bulk.global.shared::cta.add.u32 \
