@@ -16,8 +16,9 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../bench")).join(name)
 }
 
-pub fn compile(name: &str, program: &Path) -> Result<()> {
+pub fn compile(name: &str, program: &Path, more_flags: &str) -> Result<()> {
     let flags = ["-O2", "-std=c++17", "--extended-lambda", "-arch=native", "-lcuda"];
+    let flags = flags.into_iter().chain(more_flags.split_whitespace());
     output(Command::new(SMCC).args(flags).arg(source(name)).arg("-o").arg(program)).map(drop)
 }
 

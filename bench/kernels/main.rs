@@ -41,7 +41,7 @@ fn main() -> Result<ExitCode> {
         command
     };
     output(under_smcc("auto").arg("true"))?;
-    compile("kernels/bench.cu", program)?;
+    compile("kernels/bench.cu", program, "")?;
 
     let mut table = Table::default();
     for _ in 0..rounds {

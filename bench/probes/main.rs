@@ -84,7 +84,7 @@ fn main() -> Result<ExitCode> {
     let (Arguments { filters, .. }, folder) = (Arguments::parse(), tempfile::tempdir()?);
     let program = &folder.path().join("bench");
     output(Command::new(SMCC).args(["run", "--mps=off", "--", "true"]))?;
-    compile("kernels/bench.cu", program)?;
+    compile("kernels/bench.cu", program, "")?;
 
     let (mut columns, mut figures, mut plains) = (Vec::new(), Vec::new(), HashMap::new());
     for contest in contests().iter().filter(|it| filters.iter().any(|part| it.name.contains(part)))
