@@ -10,7 +10,7 @@ use smcc_ptx::{FlowGraph, Instruction, Operand, Space};
 use super::Doubt;
 use super::blocks::Blocks;
 use super::uses::{Term, Use, Way, is_sum};
-use super::values::{Magnitude, Values, keeps_magnitude};
+use super::values::{Magnitude, Values, is_removable, keeps_magnitude};
 
 #[derive(Clone, Copy)]
 pub(super) enum Prospect {
@@ -98,12 +98,9 @@ impl<'j> Judge<'j> {
                     || near.contains(&likeness(term))
             })
         };
-        // In an unrolled loop, a use after it holds back only the last turn's product.
         let lasts = |it: &&Use| {
             values.is_needed(self.instruction(it.at))
-                && (near.is_empty()
-                    || blocks.are_near(product, it.at)
-                    || !blocks.may_follow_unrolled(product, it.at))
+                && (near.is_empty() || self.matters_each_turn(product, it.at))
         };
         uses.iter().filter(lasts).any(|it| {
             let user = self.instruction(it.at);
@@ -120,6 +117,28 @@ impl<'j> Judge<'j> {
                 }
             }
         })
+    }
+
+    /// Whether a use of a product is there in each turn of a loop that ptxas may unroll. What only
+    /// the code after the loop needs holds back only the last turn's product.
+    fn matters_each_turn(&self, product: usize, user: usize) -> bool {
+        let Self { values, blocks, .. } = self;
+        let is_within =
+            |at: usize| blocks.are_near(product, at) || !blocks.may_follow_unrolled(product, at);
+        let (mut seen, mut pending) = (FxHashSet::default(), vec![user]);
+        while let Some(at) = pending.pop() {
+            if is_within(at) && seen.insert(at) {
+                let instruction = self.instruction(at);
+                let results = values.body.writes(instruction);
+                let readers = Vec::from_iter(results.flat_map(|it| &values.readers[it.index()]));
+                let is_carried = readers.iter().any(|&&it| it <= at);
+                if !blocks.may_unroll(product) || is_carried || !is_removable(instruction) {
+                    return true;
+                }
+                pending.extend(readers);
+            }
+        }
+        false
     }
 
     /// Whether an operand depends on a register that a loop after `start` carries from turn to turn.

@@ -199,7 +199,7 @@ fn cancels(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
 }
 
 /// Whether ptxas may drop it, if nothing needs its results.
-fn is_removable(instruction: &Instruction<'_>) -> bool {
+pub(super) fn is_removable(instruction: &Instruction<'_>) -> bool {
     let opcode = instruction.opcode;
     matches!(opcode.class, Class::Arithmetic | Class::Carry | Class::Load | Class::Collective)
         && !matches!(opcode.name, "bar" | "stmatrix")
