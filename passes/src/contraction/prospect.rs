@@ -51,7 +51,11 @@ impl<'j> Judge<'j> {
         let Self { values, blocks, .. } = self;
         let instruction = self.instruction(product);
         let factors = values.body.outputs_and_inputs(instruction).1;
-        let may_travel = factors.iter().any(|it| values.is_constant(it) != Some(false));
+        // A square too takes no more registers to its one use than its result would.
+        let is_square =
+            matches!(factors, [left, right] if values.register(left) == values.register(right));
+        let may_travel = (is_square && uses.len() == 1)
+            || factors.iter().any(|it| values.is_constant(it) != Some(false));
         // A product of constants may be computed again beside a distant sum.
         let may_repeat = factors.iter().all(|it| values.is_constant(it) != Some(false))
             && uses.iter().any(|it| {
