@@ -26,7 +26,7 @@ const SHAPES: [Shape; 10] = [
         let user = |it| kernel(it, 9, &format!("st.u32 [v{it}], %r0;\n"));
         each(0..n, |it| format!(".extern .shared .u32 v{it}[];\n{}", user(it)))
     }),
-    ("instructions", 10_000, |n| kernel(0, 9, &ACCESS.repeat(n))),
+    ("loads and stores", 10_000, |n| kernel(0, 9, &ACCESS.repeat(n))),
     ("products with a branch before their sums", 2000, |n| {
         let pair = |it| {
             let branch = format!("@%p bra L{it};\n{ACCESS}L{it}:");

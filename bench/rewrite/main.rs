@@ -27,6 +27,8 @@ struct Cost {
 }
 
 fn main() -> Result<ExitCode> {
+    // These come first, since Linux counts this process's most memory so far as a child's too.
+    let growth = growth::figures()?;
     let folder = tempfile::tempdir()?;
     let (large, small) =
         (&folder.path().join("large.ptx"), &source("../fixtures/ptx/triton_softmax.ptx"));
@@ -56,7 +58,7 @@ fn main() -> Result<ExitCode> {
             Figure::new(format!("{name} with `--probe {probe}`: ms"), milliseconds).at_most(30.0),
         );
     }
-    figures.extend(growth::figures()?);
+    figures.extend(growth);
     Ok(figure::conclude("`smcc rewrite`", &figures))
 }
 
