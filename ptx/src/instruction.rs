@@ -156,7 +156,9 @@ impl<'a> Body<'a> {
         };
         let is_plain = before == opening && rest.iter().all(|it| it.meaning == Meaning::Number);
         let offset = if offset.is_empty() { offset } else { offset.strip_prefix('+')? };
-        is_plain.then(|| (base, offset.trim_start()))
+        // It must be fit to stand as an operand of its own.
+        let is_whole = !offset.contains([',', '[', ']', '#']) && !offset.contains("//");
+        (is_plain && is_whole).then(|| (base, offset.trim_start()))
     }
 
     pub fn call(&self, instruction: &Instruction<'_>) -> Option<Call<'_>> {

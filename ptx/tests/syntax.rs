@@ -138,4 +138,9 @@ fn an_address_is_read_in_any_of_its_forms() {
         let offset = |it, at: usize| body.base_and_offset(&body.operands(it)[at]).map(|it| it.1);
         assert_eq!((offset(store, 0), offset(load, 1)), (None, Some("8")));
     });
+    for address in ["[a+,8]", "[a+8 // bytes\n]"] {
+        with_body(&format!(".reg .b64 a; st.u64 {address}, a;"), |body| {
+            assert!(body.base_and_offset(&body.operands(&body.instructions[0])[0]).is_none());
+        });
+    }
 }
