@@ -205,3 +205,15 @@ fn what_the_pass_does_not_know_is_declined() {
     ];
     check(&cases, str::to_owned);
 }
+
+#[test]
+fn an_index_is_replaced_only_as_a_plain_operand() {
+    let no = "declined_special_register";
+    let cases = [
+        ("mov.b64 at, {%ctaid.x, %ctaid.y};", "loop1"),
+        ("ld.global.u32 a, [%ctaid.x];", no),
+        ("ld.global.u32 a, [at], %ctaid.x;", no),
+        ("add.u32 a, t|%ctaid.x, 1;", no),
+    ];
+    check(&cases, |it| format!("{it} bar.sync 0;"));
+}

@@ -4,7 +4,7 @@ use bitflags::bitflags;
 use rustc_hash::FxHashMap;
 use smcc_ptx::{
     Body, CallGraph, Class, FunctionId, FunctionKind, Instruction, Meaning, Module, ParseError,
-    Space, Term, Variable,
+    Shape, Space, Term, Variable,
 };
 
 use super::{copy, in_order, probed};
@@ -201,9 +201,8 @@ impl<'m> Survey<'m> {
             Meaning::Register(_) if text.starts_with("%smcc_") && !probed::is_register(text) => {
                 Facts::SPECIAL_REGISTER
             }
-            // Early PTX reads indices as 16 bits, which a 32-bit stand-in does not allow.
             Meaning::Special if copy::stand_in(text).is_some() => {
-                if instruction.opcode.text.ends_with("16") {
+                if !takes_stand_in(body, instruction, term) {
                     Facts::SPECIAL_REGISTER
                 } else if copy::is_derived(text) {
                     Facts::READS_INDICES | Facts::CLUSTER
@@ -226,6 +225,15 @@ impl<'m> Survey<'m> {
             _ => Facts::empty(),
         }
     }
+}
+
+/// Early PTX reads indices as 16 bits, which a 32-bit stand-in does not allow. And a copy may replace
+/// the whole of a load, a signal, or an operand with operators, which leaves no place for one.
+fn takes_stand_in(body: &Body<'_>, instruction: &Instruction<'_>, index: &Term) -> bool {
+    let holder = body.operands(instruction).iter().find(|it| index.span.end <= it.span.end);
+    !instruction.opcode.text.ends_with("16")
+        && !matches!(instruction.opcode.class, Class::Load | Class::Dependency)
+        && holder.is_some_and(|it| matches!(it.shape, Shape::Single | Shape::Vector | Shape::List))
 }
 
 /// Whether it is barrier 0 with no thread count, as `__syncthreads` and its voting forms are.
