@@ -96,6 +96,7 @@ impl Batch {
         let (probe, route) = (PROBES[turn % PROBES.len()], ["fence", "twin", "twin"][turn % 3]);
         let probed =
             self.assert_agrees(&expected, &format!("--sms 8 --route {route} --probe {probe}"));
+        println!("{} and the kernels after it agree, also with {probe}", self.kernels[0].name);
         [
             twins.iter().filter(|it| it["launches"][0]["route"] == "twin").count(),
             probed.iter().filter(|it| it["probed_launches"].as_u64() > Some(0)).count(),
