@@ -26,6 +26,8 @@ pub(super) struct Claim {
     pub is_early: bool,
     /// Whether ptxas may work it out, or find that it takes no multiplication.
     pub may_vanish: bool,
+    /// Whether it has to be moved to a sum. One that is there already may then win.
+    pub is_distant: bool,
 }
 
 pub(super) struct Judge<'j> {
@@ -82,7 +84,8 @@ impl<'j> Judge<'j> {
         let may_vanish = factors.iter().all(|it| values.is_literal(it))
             || factors.iter().any(|it| values.magnitude(it) == Magnitude::Computed)
             || (is_quotient && may_travel);
-        let claim = Claim { uses: uses.len(), is_early, may_vanish };
+        let is_distant = uses.iter().any(|it| !blocks.are_near(product, it.at));
+        let claim = Claim { uses: uses.len(), is_early, may_vanish, is_distant };
         uses.iter().all(is_sure).then_some(Prospect::Fused(claim)).ok_or(Doubt)
     }
 

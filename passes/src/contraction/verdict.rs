@@ -54,7 +54,8 @@ pub(super) fn find(
             });
             let rivals = Vec::from_iter(rivals);
             if let [left, right] = rivals[..]
-                && (left.0 == right.0 || left.2.may_vanish || right.2.may_vanish)
+                && (left.0 == right.0
+                    || [left.2, right.2].iter().any(|it| it.may_vanish || it.is_distant))
             {
                 return Err(Doubt);
             }
