@@ -208,8 +208,8 @@ impl Writer {
 
     fn store(&mut self) -> String {
         one_of!(self:
-            "out[i] += u;\nfold(u, alias[i]);",
-            "out[i] = u;\nfold(u, alias[i]);",
+            "out[i] += u;\nfold(u, reread(alias + i));",
+            "out[i] = u;\nfold(u, reread(alias + i));",
             "atomicAdd(cells + b % kCells, u);",
             "atomicXor(cells + kCells + i % kCells, u);",
             "atomicMax(cells + 2 * kCells + (u >> 9) % kCells, u);",
@@ -279,7 +279,7 @@ impl Writer {
             }
             // No barrier would order the last store of a thread that has left.
             2 if self.leaves == Block => format!(
-                "out[i] += u;\n__syncthreads();\nfold(u, alias[i - t + {other}]);\n__syncthreads();"
+                "out[i] += u;\n__syncthreads();\nfold(u, reread(alias + (i - t + {other})));\n__syncthreads();"
             ),
             _ => one_of!(self: "__syncthreads();", "fold(u, __syncthreads_count(u >> 11 & 1));"),
         }
