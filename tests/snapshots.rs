@@ -91,3 +91,33 @@ fn ptxas_keeps_reconvergence_inside_the_loop() {
         assert!(after_loop.contains("SYNC"), "{target}: {after_loop}");
     }
 }
+
+/// See `disguise` in `passes/src/copy.rs`.
+#[test]
+fn no_copy_passes_an_argument_in_a_register_that_its_warp_shares() {
+    let folder = Folder::new();
+    folder.write(
+        "k.cu",
+        "__device__ __noinline__ unsigned g(unsigned u, unsigned n) { return (u + n) * u ^ gridDim.x; }
+        __device__ __noinline__ unsigned f(unsigned u, unsigned n) { return u & 8 ? g(u + n, u) : u * 7; }
+        extern \"C\" __global__ void k(unsigned* out, unsigned n) {
+          unsigned u = out[threadIdx.x];
+          for (int j = 0; j < u % 5; j++) u += f(u, n);
+          __syncthreads();
+          if (u & 1) u = f(u, n); else atomicAdd(out + u, 1);
+          __syncthreads();
+          out[threadIdx.x] = u;
+        }",
+    );
+    folder.command(SMCC, "-w -arch=sm_90 -cubin --smcc-probe=coalescing k.cu").succeed();
+    let listing = folder.command("nvdisasm", "-c k.cubin").succeed().stdout;
+    let kernels = listing.split("\n.text.").skip(1);
+    // A function may also load such a register for itself, to read it once.
+    let shares = |it: &str| {
+        let functions = it.split_once("\n$k").unwrap().1;
+        functions.matches(", UR").count() > functions.matches("ULDC UR").count()
+    };
+    let mut found = Vec::from_iter(kernels.map(|it| (it.starts_with("k:"), shares(it))));
+    found.sort_unstable();
+    assert_eq!(found, [(false, false), (false, false), (false, false), (true, true)], "{listing}");
+}

@@ -1,6 +1,9 @@
 //! What every renamed copy of a function needs, whichever pass makes it.
 
-use smcc_ptx::{Body, Call, Edits, Function, Module};
+use smcc_ptx::{Body, Call, Class, Edits, Function, Instruction, Module, Space};
+
+/// The prefix of the registers that [`disguise`] declares.
+pub(crate) const PASSED: &str = "%smcc_passed";
 
 /// The signature of `function`, renamed, with more parameters and with `edits`.
 pub(crate) fn signature<'e>(
@@ -32,16 +35,16 @@ pub(crate) fn remove_debug_labels(body: &Body<'_>, edits: &mut Edits<'_>) {
     body.labels.iter().filter(|label| !label.is_used).for_each(|label| edits.remove(label.span));
 }
 
-/// Makes `call` call the function `name`, with more arguments.
+/// Makes a call call the function `name`, with more arguments: registers, each with its bits.
 pub(crate) fn redirect(
     body: &Body<'_>,
-    call: &Call<'_>,
+    (instruction, call): (&Instruction<'_>, &Call<'_>),
     name: String,
-    arguments: &[&str],
+    arguments: &[(&str, u32)],
     edits: &mut Edits<'_>,
 ) {
     edits.replace(call.callee.span, name);
-    let added = arguments.join(", ");
+    let added = disguise(instruction, arguments, edits).join(", ");
     match call.arguments {
         _ if added.is_empty() => {}
         Some(list) => match body.terms(std::slice::from_ref(list)).last() {
@@ -50,6 +53,55 @@ pub(crate) fn redirect(
         },
         None => edits.insert(call.callee.span.end, format!(", ({added})")),
     }
+}
+
+/// Has the body's own arguments [`disguise`]d.
+pub(crate) fn disguise_arguments(body: &Body<'_>, edits: &mut Edits<'_>) {
+    if !body.instructions.iter().any(|it| it.opcode.class == Class::Call) {
+        return;
+    }
+    let is_argument = |it: &&Instruction<'_>| {
+        it.opcode.name == "st" && it.opcode.space() == Some(Space::Parameter)
+    };
+    for store in body.instructions.iter().filter(is_argument) {
+        let has = |bits: &u32| {
+            ["b", "u", "s", "f"].iter().any(|it| store.opcode.has(&format!("{it}{bits}")))
+        };
+        let Some(bits) = [32, 64].into_iter().find(has) else { continue };
+        let values = body.terms(body.operands(store).get(1..).unwrap_or_default());
+        let values = Vec::from_iter(values.iter().filter(|it| it.register().is_some()));
+        let registers = Vec::from_iter(values.iter().map(|it| (body.text(it.span), bits)));
+        for (value, name) in values.iter().zip(disguise(store, &registers, edits)) {
+            edits.replace(value.span, name);
+        }
+    }
+}
+
+/// Gives `instruction` copies of registers that ptxas takes to differ from lane to lane.
+///
+/// ptxas (13.0) passes a kernel's parameter to a function in a register that the whole warp shares,
+/// and then lets lanes that took another branch overwrite that.
+fn disguise(
+    instruction: &Instruction<'_>,
+    registers: &[(&str, u32)],
+    edits: &mut Edits<'_>,
+) -> Vec<String> {
+    let mut text = format!(
+        "{{ .reg .b32 {PASSED}_mask; mov.u32 {PASSED}_mask, %lanemask_lt;\n\t\
+         .reg .pred {PASSED}; setp.ne.u32 {PASSED}, {PASSED}_mask, -1;\n\t"
+    );
+    let mut names = Vec::new();
+    for (index, (register, bits)) in registers.iter().enumerate() {
+        // An earlier pass may have given the same call others.
+        let name = format!("{PASSED}{}_{index}", instruction.span.start);
+        text += &format!(".reg .b{bits} {name}; selp.b{bits} {name}, {register}, 0, {PASSED};\n\t");
+        names.push(name);
+    }
+    if !names.is_empty() {
+        edits.insert(instruction.span.start, text);
+        edits.insert(instruction.span.end, " }");
+    }
+    names
 }
 
 /// Whether the module's target has the instructions that the passes add.

@@ -52,6 +52,8 @@ pub enum Obstacle {
     BlockState,
     /// its blocks run in clusters
     Cluster,
+    /// in a loop, ptxas might not bring its lanes together again after a branch
+    SharedJoin,
 }
 
 impl fmt::Display for Outcome {

@@ -217,3 +217,21 @@ fn an_index_is_replaced_only_as_a_plain_operand() {
     ];
     check(&cases, |it| format!("{it} bar.sync 0;"));
 }
+
+#[test]
+fn a_join_that_a_return_goes_around_keeps_a_twin_from_looping() {
+    let parting =
+        "again: .pragma \"nounroll\"; sub.u32 t, t, 1; setp.ne.u32 q, t, 0; @q bra again;";
+    let cases = [
+        ("setp.eq.u32 p, x, 2; @p bra out;", "single shared_join"),
+        ("setp.eq.u32 p, x, 2; @p ret;", "single shared_join"),
+        ("mov.u32 t, 7;", "loop1"),
+    ];
+    check(&cases, |otherwise| {
+        format!(
+            "setp.gt.u32 p, x, 9; @p bra otherwise; setp.eq.u32 q, t, 0; @q bra join; {parting}
+            bra join; otherwise: {otherwise} join: vote.sync.ballot.b32 a, q, -1;
+            setp.eq.u32 p, x, 1; @p bra out; st.global.u32 [at], a;"
+        )
+    });
+}

@@ -1,9 +1,10 @@
 //! Writes the probed copy of a kernel.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use smcc_abi::companion::MARK;
-use smcc_abi::probe::Probed;
+use smcc_abi::probe::{Hook, Probed};
 use smcc_ptx::{
     Body, Class, Edits, FlowGraph, Function, FunctionId, Instruction, Rows, Shape, Space, Term,
     Variable,
@@ -17,7 +18,7 @@ use super::{Input, Job};
 use crate::copy;
 use crate::partition::facts::Facts;
 use crate::partition::mailbox::Footprint;
-use crate::partition::{parking, registers};
+use crate::partition::{joins, parking, registers};
 
 pub(super) struct Made {
     pub text: String,
@@ -142,10 +143,12 @@ fn load_argument(parameter: Option<&Variable<'_>>, register: &str, text: &mut St
 /// Whether a thread that is done can wait for others, instead of exiting.
 fn can_wait(job: &Job<'_>, kernel: &Function<'_>, body: &Body<'_>, facts: Facts) -> bool {
     let needs_thought = Facts::BARRIER | Facts::COLLECTIVE;
+    let graph = LazyCell::new(|| FlowGraph::new(body));
     !facts.contains(Facts::CLUSTER)
+        && !(job.has(&Hook::BlockEnd) && joins::has_shared_join(&graph))
         && parking::obstacle(facts, job.survey.of_callees(body)).is_none()
         && (!facts.intersects(needs_thought)
-            || parking::check(kernel, body, &FlowGraph::new(body)) == Ok(Rows::AnyLength))
+            || parking::check(kernel, body, &graph) == Ok(Rows::AnyLength))
 }
 
 /// The registers with which the copy can be launched as its original can, if it needs a new limit.

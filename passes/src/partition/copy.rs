@@ -5,7 +5,7 @@ use smcc_ptx::{Body, Class, Edits, Instruction, Meaning};
 
 use super::emit::expand_whole;
 use super::facts::Survey;
-use crate::copy::{redirect, remove_debug_labels};
+use crate::copy::{disguise_arguments, redirect, remove_debug_labels};
 
 pub(super) const BLOCK_X: &str = "%smcc_block_x";
 
@@ -53,6 +53,7 @@ pub(super) fn statements(
     output: &mut String,
 ) {
     remove_debug_labels(body, &mut edits);
+    disguise_arguments(body, &mut edits);
     let mut derives = false;
     for instruction in &body.instructions {
         for term in body.inputs(instruction).iter().filter(|it| it.meaning == Meaning::Special) {
@@ -90,6 +91,6 @@ fn redirect_call(
     let call = body.call(instruction)?;
     let id = survey.calls.resolve(body, call.callee).filter(|&id| survey.needs_copy(id))?;
     let name = function_name(survey.calls.functions[id].0.name);
-    redirect(body, &call, name, &STAND_INS.map(|(_, register)| register), edits);
+    redirect(body, (instruction, &call), name, &STAND_INS.map(|(_, it)| (it, 32)), edits);
     Some(())
 }

@@ -8,7 +8,7 @@ use super::facts::{Facts, Survey};
 use super::mailbox::{Footprint, Mailbox};
 use super::meter::Meter;
 use super::streaming::Hints;
-use super::{accesses, interleave, parking};
+use super::{accesses, interleave, joins, parking};
 use crate::contraction::Pins;
 use crate::{Obstacle, Outcome, copy};
 
@@ -70,15 +70,17 @@ pub(super) fn choose<'m>(
         Some(obstacle) => Err(obstacle),
         None => parking::check(kernel, body, &graph),
     };
+    let may_interleave = rows.is_ok() && may_overlap && !cyclic.contains(&true);
+    let width = if may_interleave { interleave::width(body, &graph, facts) } else { 1 };
     let (form, outcome) = match rows {
-        Ok(_) => {
-            let may_interleave = may_overlap && !cyclic.contains(&true);
-            let width = if may_interleave { interleave::width(body, &graph, facts) } else { 1 };
-            (Form::Loop { width }, Outcome::Loop { width })
-        }
         Err(reason) => (Form::Single, Outcome::Single { reason }),
+        // A twin that interleaves has no branches.
+        Ok(_) if width == 1 && joins::has_shared_join(&graph) => {
+            (Form::Single, Outcome::Single { reason: Obstacle::SharedJoin })
+        }
+        Ok(_) => (Form::Loop { width }, Outcome::Loop { width }),
     };
-    let needs_whole_warps = rows == Ok(Rows::WholeWarps);
+    let needs_whole_warps = form != Form::Single && rows == Ok(Rows::WholeWarps);
     let parameters = kernel.parameters.len();
     let twin = Twin { form, parameters, needs_whole_warps, polls, clusters };
     // Only a looping twin is hinted and metered.

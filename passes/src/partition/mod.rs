@@ -19,6 +19,7 @@ mod emit;
 pub(crate) mod facts;
 mod form;
 mod interleave;
+pub(crate) mod joins;
 mod lookahead;
 pub(crate) mod mailbox;
 mod meter;

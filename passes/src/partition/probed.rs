@@ -10,13 +10,14 @@
 
 use smcc_ptx::{Body, Class};
 
-use crate::contraction;
+use crate::{contraction, copy};
 
 pub(crate) const BEGIN: &str = "$smcc_probe_begin";
 pub(crate) const END: &str = "$smcc_probe_end";
 
 /// The registers that the hook pass declares. None has the name of one of a twin's.
-const REGISTERS: [&str; 4] = ["%smcc_in_", "%smcc_counter", "%smcc_probe_", contraction::PREFIX];
+const REGISTERS: [&str; 5] =
+    ["%smcc_in_", "%smcc_counter", "%smcc_probe_", contraction::PREFIX, copy::PASSED];
 
 pub(crate) fn is_register(name: &str) -> bool {
     REGISTERS.iter().any(|prefix| name.starts_with(prefix))

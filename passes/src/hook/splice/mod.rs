@@ -104,12 +104,15 @@ fn ends_thread(code: &str) -> bool {
 }
 
 fn redirect_calls(job: &Job<'_>, callees: &Callees, body: &Body<'_>, edits: &mut Edits<'_>) {
-    for call in body.instructions.iter().filter_map(|it| body.call(it)) {
+    copy::disguise_arguments(body, edits);
+    for (instruction, call) in body.instructions.iter().filter_map(|it| Some((it, body.call(it)?)))
+    {
         let id = job.survey.calls.resolve(body, call.callee);
         if let Some(Ok(callee)) = id.map(|id| &callees.copies[&id]) {
-            let registers = Vec::from_iter(callee.reach.carried.iter().map(|it| it.register()));
-            let arguments = Vec::from_iter(registers.iter().map(String::as_str));
-            copy::redirect(body, &call, callee.name.clone(), &arguments, edits);
+            let carried = callee.reach.carried.iter().map(|it| (it.register(), it.bits()));
+            let carried = Vec::from_iter(carried);
+            let arguments = Vec::from_iter(carried.iter().map(|(it, bits)| (it.as_str(), *bits)));
+            copy::redirect(body, (instruction, &call), callee.name.clone(), &arguments, edits);
         }
     }
 }

@@ -29,13 +29,16 @@ impl Carried {
         }
     }
 
-    pub fn declaration(self) -> String {
-        let bits = match self {
+    pub fn bits(self) -> u32 {
+        match self {
             Self::Input(input) => input.bits(),
             Self::Started => 64,
             Self::Tally => 32,
-        };
-        format!(".reg .b{bits} {}", self.register())
+        }
+    }
+
+    pub fn declaration(self) -> String {
+        format!(".reg .b{} {}", self.bits(), self.register())
     }
 }
 
