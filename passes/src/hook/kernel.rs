@@ -145,7 +145,7 @@ fn can_wait(job: &Job<'_>, kernel: &Function<'_>, body: &Body<'_>, facts: Facts)
     let needs_thought = Facts::BARRIER | Facts::COLLECTIVE;
     let graph = LazyCell::new(|| FlowGraph::new(body));
     !facts.contains(Facts::CLUSTER)
-        && !(job.has(&Hook::BlockEnd) && joins::has_shared_join(&graph))
+        && (!job.has(&Hook::BlockEnd) || !joins::has_shared_join(&graph))
         && parking::obstacle(facts, job.survey.of_callees(body)).is_none()
         && (!facts.intersects(needs_thought)
             || parking::check(kernel, body, &graph) == Ok(Rows::AnyLength))
