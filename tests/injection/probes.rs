@@ -9,6 +9,7 @@ use crate::mock::{assert_refused, eventually};
 use crate::support::{Run, SMCC};
 
 const FENCED: &str = "--sms 16 --route fence";
+const TWINNED: &str = "--sms 16 --route twin";
 const COUNTED: &str = "--sms 16 --route fence --probe counter.bpf.c";
 
 #[test]
@@ -70,10 +71,17 @@ fn attach_and_detach_hold_from_the_next_launch_and_compile_once() {
     assert_eq!((cached.len(), rig.cached("probed.ptx")), (1, cached));
 }
 
+/// Starts a long twin with no probe, after a launch that has had the copy for `probe` loaded.
+fn start_twin_with_copy<'r>(rig: &'r Rig, way: &str, probe: &str) -> Session<'r> {
+    let session = rig.start(&format!("{TWINNED} --probe {probe}"), way).say("launch");
+    rig.smcc("detach t").succeed();
+    session.say("launch add 100000")
+}
+
 #[test]
 fn a_running_twin_gets_a_new_crew_at_each_change() {
     let rig = Rig::new();
-    let session = rig.start("--sms 16 --route twin", "library").say("launch add 100000");
+    let session = start_twin_with_copy(&rig, "library", "counter.bpf.c");
     let log = || fs::read_to_string(rig.path("launches.log")).unwrap();
     let ends_with = |kernel: &str| {
         eventually(|| log().lines().last().is_some_and(|it| it.starts_with(kernel)));
@@ -84,7 +92,19 @@ fn a_running_twin_gets_a_new_crew_at_each_change() {
     let detached = rig.smcc("detach t").succeed();
     assert!(detached.stdout.contains("\nadd "), "{}", detached.stdout);
     ends_with("add twin n=42 blocks=100000");
-    assert_eq!(session.say("finish").end().kernel("add")["probed_launches"], 1);
+    assert_eq!(session.say("finish").end().kernel("add")["probed_launches"], 2);
+}
+
+#[test]
+fn nothing_is_loaded_beside_a_running_twin() {
+    let rig = Rig::new();
+    let session = rig.start(TWINNED, "library").say("launch add 100000");
+    rig.smcc("attach t counter.bpf.c").succeed();
+    eventually(|| rig.smcc("maps t").succeed().stderr.contains("not probed"));
+    assert!(!rig.path("loaded.ptx").exists());
+    let outcome = session.say("finish; launch").end();
+    outcome.assert_unprobed("add", 1, "the GPU was busy");
+    assert_eq!(outcome.kernel("add")["probed_launches"], 1);
 }
 
 #[test]
@@ -93,7 +113,7 @@ fn a_running_twin_that_no_copy_can_take_over_from_is_listed() {
     rig.write("wide.cu", "extern \"C\" __global__ void add(int* a, int n) { a[blockIdx.x * blockDim.x + threadIdx.x] += n; }");
     rig.command(SMCC, "-ptx -arch=sm_90 wide.cu -o image").succeed();
     assert!(rig.read("image").contains("add__smcc2_loop4"));
-    let session = rig.start("--sms 16 --route twin", "data image").say("launch add 100000");
+    let session = start_twin_with_copy(&rig, "data image", "gated.bpf.c");
     rig.smcc("attach t gated.bpf.c").succeed();
     eventually(|| rig.smcc("maps t").succeed().stderr.contains("not probed"));
     session.say("finish").end().assert_unprobed("add", 1, "could not take over");
