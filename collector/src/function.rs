@@ -71,6 +71,7 @@ impl Function {
 /// The functions whose calls are not followed.
 pub fn ignored(times_queries: bool) -> Vec<callback::Function> {
     // They read a word of the host's memory, which takes a tenth as long as timing that would.
+    // smcc's runtime needs `cuCtxGetStreamPriorityRange` to be followed.
     const QUERIES: [&str; 13] = [
         "cudaGetDevice",
         "cudaGetLastError",

@@ -147,7 +147,8 @@ fn build(machine: &Machine) {
     let library = |name| format!("-shared -Wl,-Bsymbolic,-z,muldefs,-soname,{name} -o {name}");
     compile("mock_cupti.cc", &library("libcupti.so.13"));
 
-    let renamed = "Init LaunchKernelEx MemsetD8Async MemcpyDtoHAsync_v2".split(' ');
+    let renamed =
+        "Init CtxGetStreamPriorityRange LaunchKernelEx MemsetD8Async MemcpyDtoHAsync_v2".split(' ');
     let renames = renamed.map(|it| format!("-Dcu{it}=plain_cu{it}"));
     let plain = ["injection", "memory", "toolchain"].map(|it| fixture(it).join("mock_driver.c"));
     let mut cc = machine.command("cc", "-r -fPIC -w -Wl,-z,muldefs -o plain.o");

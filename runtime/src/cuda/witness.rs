@@ -35,7 +35,7 @@ pub fn place(stream: Stream) {
 }
 
 pub fn call() -> u32 {
-    WITNESS.get().map_or(0, |it| (it.call)())
+    of_named_call().map_or(0, |it| (it.call)())
 }
 
 pub fn crew(crew: &Crew) {
@@ -43,7 +43,17 @@ pub fn crew(crew: &Crew) {
 }
 
 pub fn probed(launch: u32) {
-    WITNESS.get().inspect(|it| (it.probed)(launch));
+    of_named_call().inspect(|it| (it.probed)(launch));
+}
+
+/// A hooked call is named after the first call within it that the tracer follows, which most queries
+/// are not. If there has been none, this makes a harmless one.
+fn of_named_call() -> Option<&'static Witness> {
+    let witness = *WITNESS.get()?;
+    if (witness.call)() == 0 {
+        _ = Stream::priorities();
+    }
+    Some(witness)
 }
 
 /// A witness that comes during a call hears of neither of its ends.
