@@ -7,6 +7,7 @@
 //! ring:                     a header for each part | for each part and slot: seal, record
 //! ```
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -153,18 +154,19 @@ impl Map {
     /// left out.
     pub fn entries<'m>(&'m self, tables: &'m [u8]) -> impl Iterator<Item = Entry> + 'm {
         let slots = if self.kind == Kind::Ring { 0 } else { self.slots() };
-        (0..slots).filter_map(|slot| {
+        let values = if slots > 0 { self.values_in(tables) } else { Cow::default() };
+        (0..slots).filter_map(move |slot| {
+            let value = cut(&values, slot * self.stride(), self.value_bytes);
             let (index, thread) = match self.kind {
                 Kind::Hash => {
                     let key = self.key_in(tables, slot)?.to_vec();
-                    return Some(Entry { key, thread: None, value: self.value_in(tables, slot) });
+                    return Some(Entry { key, thread: None, value: value.into() });
                 }
                 Kind::PerThread { threads } => (slot as u32 / threads, Some(slot as u32 % threads)),
                 _ => (slot as u32, None),
             };
-            let value =
-                Some(self.value_in(tables, slot)).filter(|it| it.iter().any(|&it| it > 0))?;
-            Some(Entry { key: index.to_le_bytes().into(), thread, value })
+            let entry = || Entry { key: index.to_le_bytes().into(), thread, value: value.into() };
+            value.iter().any(|&it| it > 0).then(entry)
         })
     }
 
@@ -213,19 +215,28 @@ impl Map {
         is_live.then(|| cut(tables, at + PREFIX_BYTES, self.key_bytes))
     }
 
-    fn value_in(&self, tables: &[u8], slot: u64) -> Vec<u8> {
-        let copy =
-            |it| cut(tables, self.value_at(slot) + it * self.copy_stride(), self.value_bytes);
-        let mut value = copy(0).to_vec();
-        (1..self.copies()).for_each(|it| self.add(&mut value, copy(it)));
-        value
+    /// Every slot's value, with the copies added up.
+    fn values_in<'t>(&self, tables: &'t [u8]) -> Cow<'t, [u8]> {
+        let all = &tables[self.value_at(0) as usize..self.state_at(0) as usize];
+        let mut copies = all.chunks(self.copy_stride() as usize);
+        let mut sums = Cow::from(copies.next().unwrap_or_default());
+        copies.for_each(|it| self.add(sums.to_mut(), it));
+        sums
     }
 
-    /// Adds one value of a spread map to another.
-    pub fn add(&self, sum: &mut [u8], term: &[u8]) {
-        let width = self.spread.map_or(8, |it| it.counter_bytes as usize);
-        for (sum, term) in sum.chunks_exact_mut(width).zip(term.chunks_exact(width)) {
-            sum.copy_from_slice(&number(sum).wrapping_add(number(term)).to_le_bytes()[..width]);
+    /// Adds values of a spread map to others.
+    pub fn add(&self, sums: &mut [u8], terms: &[u8]) {
+        fn by_counter<const BYTES: usize>(sums: &mut [u8], terms: &[u8]) {
+            let pairs =
+                sums.as_chunks_mut::<BYTES>().0.iter_mut().zip(terms.as_chunks::<BYTES>().0);
+            for (sum, term) in pairs.filter(|(_, it)| **it != [0; BYTES]) {
+                let total = number(sum).wrapping_add(number(term));
+                sum.copy_from_slice(&total.to_le_bytes()[..BYTES]);
+            }
+        }
+        match self.spread {
+            Some(Spread { counter_bytes: 4, .. }) => by_counter::<4>(sums, terms),
+            _ => by_counter::<8>(sums, terms),
         }
     }
 }

@@ -13,7 +13,9 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, flock, statvfs};
+use rustix::fs::SeekFrom::{Data, Hole};
+use rustix::fs::{FlockOperation, flock, seek, statvfs};
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smcc_abi::maps::Arena;
@@ -159,7 +161,16 @@ impl Drawer {
     }
 
     pub fn tables(&self) -> io::Result<Vec<u8>> {
-        fs::read(self.folder.join("tables"))
+        let file = File::open(self.folder.join("tables"))?;
+        let (mut tables, mut end) = (vec![0; file.metadata()?.len() as usize], 0);
+        loop {
+            let start = match seek(&file, Data(end)) {
+                Err(Errno::NXIO) => return Ok(tables),
+                start => start?,
+            };
+            end = seek(&file, Hole(start))?;
+            file.read_exact_at(&mut tables[start as usize..end as usize], start)?;
+        }
     }
 
     pub fn put_tables(&self, tables: &[u8]) -> io::Result<()> {

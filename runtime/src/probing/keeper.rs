@@ -18,6 +18,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const PARTS: u32 = 50;
 /// Before that, rings are emptied, unless it takes more copies than this.
 const DRAINS: u32 = 8;
+const PAGE_BYTES: usize = 4096;
 
 pub struct Keeper {
     pub arena: Arc<Arena>,
@@ -26,6 +27,8 @@ pub struct Keeper {
     shelf: Shelf,
     drawer: Drawer,
     label: Label,
+    /// The latest copy. Most of its pages stay zeros, and so take no memory.
+    tables: Vec<u8>,
     /// For each map, the bytes of records that the drawer has.
     kept: Vec<u64>,
     due: Instant,
@@ -42,18 +45,18 @@ impl Keeper {
     ) -> std::result::Result<Self, Fault> {
         let (arena, drawer) = (Arc::new(Arena::new(probe, memory.address)), shelf.drawer()?);
         let (kept, due) = (vec![0; layout.maps.len()], Instant::now());
+        let (tables, _duty) = (vec![0; layout.table_bytes as usize], Duty::begin());
         let mut keeper =
-            Self { arena, memory, layout, shelf, drawer, label, kept, due, _duty: Duty::begin() };
+            Self { arena, memory, layout, shelf, drawer, label, tables, kept, due, _duty };
         let (address, maps::Arena { table_bytes, bytes, .. }) =
             (keeper.memory.address, &keeper.layout);
         stream.clear(address + table_bytes, (bytes - table_bytes) as usize)?;
-        let mut contents = vec![0; *table_bytes as usize];
-        keeper.answer(keeper.shelf.requests(0), &mut contents);
-        if !contents.is_empty() {
-            stream.write(address, &contents)?;
+        keeper.answer(keeper.shelf.requests(0));
+        if !keeper.tables.is_empty() {
+            stream.write(address, &keeper.tables)?;
         }
         keeper.label.dropped = vec![0; keeper.layout.maps.len()];
-        keeper.publish(Ok(contents));
+        keeper.publish(Ok(()));
         Ok(keeper)
     }
 
@@ -69,19 +72,17 @@ impl Keeper {
         }
         let start = Instant::now();
         let has_more = (0..DRAINS).all(|_| self.drain(staging) == Ok(true));
-        let tables = self.copy(staging);
-        let tables = match tables {
-            Ok(mut tables) => {
-                let mut writes = self.answer(requests, &mut tables).into_iter();
-                let address = self.arena.address;
-                writes.try_for_each(|(at, it)| staging.write(address + at, &it)).map(|()| tables)
+        let outcome = match self.copy(staging) {
+            Ok(()) => {
+                let (mut writes, address) = (self.answer(requests).into_iter(), self.arena.address);
+                writes.try_for_each(|(at, it)| staging.write(address + at, &it))
             }
             Err(status) => {
                 requests.last().inspect(|(number, _)| self.label.answered = *number);
                 Err(status)
             }
         };
-        self.publish(tables);
+        self.publish(outcome);
         self.due = Instant::now() + INTERVAL.max(start.elapsed() * PARTS);
         has_more
     }
@@ -91,21 +92,17 @@ impl Keeper {
         // A kernel that still runs could keep a ring going for ever.
         while self.drain(staging) == Ok(true) && is_idle {}
         self.label.is_last = is_idle;
-        let tables = self.copy(staging);
-        self.publish(tables);
+        let outcome = self.copy(staging);
+        self.publish(outcome);
     }
 
-    /// Makes the assignments in a copy of the tables, and returns the writes that do the same.
-    fn answer(
-        &mut self,
-        requests: Vec<(u64, Vec<Assignment>)>,
-        tables: &mut [u8],
-    ) -> Vec<maps::Write> {
+    /// Makes the assignments in the copy, and returns the writes that do the same.
+    fn answer(&mut self, requests: Vec<(u64, Vec<Assignment>)>) -> Vec<maps::Write> {
         let mut writes = Vec::new();
         for (number, assignments) in requests {
             for assignment in assignments {
                 let map = self.layout.maps.get(assignment.map);
-                let made = map.and_then(|it| assign(it, &assignment, tables));
+                let made = map.and_then(|it| assign(it, &assignment, &mut self.tables));
                 self.label.refused.extend(made.is_none().then_some(number));
                 writes.extend(made.unwrap_or_default());
             }
@@ -114,13 +111,14 @@ impl Keeper {
         writes
     }
 
-    /// Gives the tables, and notes in the label what each map has dropped or still holds.
-    fn copy(&mut self, staging: &mut Staging) -> Result<Vec<u8>> {
-        let (address, bytes) = (self.arena.address, self.layout.table_bytes as usize);
-        let mut tables = Vec::with_capacity(bytes);
-        while tables.len() < bytes {
-            let piece = staging.read(address + tables.len() as u64, bytes - tables.len())?;
-            tables.extend_from_slice(piece);
+    /// Renews the copy, and notes in the label what each map has dropped or still holds.
+    fn copy(&mut self, staging: &mut Staging) -> Result<()> {
+        let address = self.arena.address;
+        let pieces = self.tables.chunks_mut(Staging::BYTES);
+        for (from, piece) in (address..).step_by(Staging::BYTES).zip(pieces) {
+            let fresh = staging.read(from, piece.len())?.chunks(PAGE_BYTES);
+            let changed = piece.chunks_mut(PAGE_BYTES).zip(fresh).filter(|(old, new)| old != new);
+            changed.for_each(|(old, new)| old.copy_from_slice(new));
             note_progress();
         }
         self.label.waiting = vec![0; self.layout.maps.len()];
@@ -130,7 +128,7 @@ impl Keeper {
             self.label.waiting[index] =
                 map.parts(headers).iter().map(|it| it.waiting(headers)).sum();
         }
-        Ok(tables)
+        Ok(())
     }
 
     /// Takes one copy's worth out of each part of each ring, and returns whether there was any.
@@ -158,9 +156,9 @@ impl Keeper {
         Ok(has_more)
     }
 
-    fn publish(&mut self, tables: Result<Vec<u8>>) {
-        let put = || Ok::<_, Fault>(self.drawer.put_tables(&tables?)?);
-        self.label.fault = put().err().map(|it| it.to_string());
+    fn publish(&mut self, copied: Result<()>) {
+        let put = |()| Ok(self.drawer.put_tables(&self.tables)?);
+        self.label.fault = copied.map_err(Fault::from).and_then(put).err().map(|it| it.to_string());
         _ = self.drawer.put_label(&self.label);
     }
 }
