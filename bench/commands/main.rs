@@ -14,17 +14,17 @@ use anyhow::{Context, Result, ensure};
 use self::common::figure::{self, Figure};
 use self::common::{SMCC, compile, median, output, source};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// Over a program that makes a green context for itself.
 const TARGET: f64 = 1.2;
 
-const FLOOR: &str = "./program green";
-const RUN: &str = "smcc run --sms 32 --mps off -- ./program plain";
-const STARTS: [&str; 7] = [
+/// Runs, each with its peer.
+const RUNS: [[&str; 2]; 2] = [
+    ["smcc run --sms 32 --mps off -- ./program plain", "./program green"],
+    ["smcc run --sms 32 -- ./program plain", "sh with-mps.sh ./program green"],
+];
+const OTHER_STARTS: [&str; 4] = [
     "./program plain",
-    FLOOR,
-    RUN,
-    "smcc run --sms 32 -- ./program plain",
     "smcc run --mps off --probe bytes -- ./program plain",
     "smcc trace -- ./program plain",
     "smcc profile -- ./program plain",
@@ -50,9 +50,10 @@ fn main() -> Result<ExitCode> {
     compile("commands/program.cu", "program".as_ref(), "-Isdk/include")?;
     let linked = "-Isdk/include -DHAS_LIBRARY -Lsdk/lib -lsmcc -Xlinker -rpath=sdk/lib";
     compile("commands/program.cu", "linked".as_ref(), linked)?;
+    std::fs::copy(source("commands/with-mps.sh"), "with-mps.sh")?;
 
     let mut samples = Samples::new();
-    time(&STARTS, &mut samples)?;
+    time(&[RUNS.as_flattened(), &OTHER_STARTS].concat(), &mut samples)?;
     give_orders(&mut samples)?;
 
     let mut python = command("python3 -m smcc");
@@ -65,7 +66,8 @@ fn main() -> Result<ExitCode> {
 
     let typical = |name: &str| median(samples[name].iter().copied());
     let figure = |name: &String| {
-        let most = typical(FLOOR).filter(|_| name == RUN).map(|it| it * TARGET);
+        let peer = RUNS.iter().find(|[run, _]| run == name).map(|[_, peer]| peer);
+        let most = peer.and_then(|it| typical(it)).map(|it| it * TARGET);
         Figure::new(name, typical(name)).at_most(most)
     };
     Ok(figure::conclude("Milliseconds", &Vec::from_iter(samples.keys().map(figure))))

@@ -19,6 +19,7 @@ const TOOL: &str = "nvidia-cuda-mps-control";
 const PATIENCE: Duration = Duration::from_secs(2);
 const ATTEMPTS: u32 = 10;
 const PAUSE: Duration = Duration::from_millis(20);
+const LOG_POLL: Duration = Duration::from_millis(1);
 
 /// The daemon that has this pipe folder.
 pub struct Daemon<'a>(pub &'a Path);
@@ -44,15 +45,17 @@ impl Daemon<'_> {
         let mut tool = self.tool();
         tool.arg("-d").env(LOGS, &logs);
         tool.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let status = tool.status().with_context(cannot_run)?;
-        ensure!(status.success() && self.is_running()?, "`{TOOL} -d` started no daemon");
-        self.start_server(&logs.join("control.log"))
+        let (status, uid) = (tool.status().with_context(cannot_run)?, geteuid().as_raw());
+        ensure!(
+            status.success() && self.ask(&format!("start_server -uid {uid}"))? != Answer::Absent,
+            "`{TOOL} -d` started no daemon"
+        );
+        Self::await_server(&logs.join("control.log"))
     }
 
     /// A daemon starts even where its server cannot, and every client would then fail. Only the log
     /// tells. A server that is merely slow is given the benefit of the doubt.
-    fn start_server(&self, log: &Path) -> Result<()> {
-        self.ask(&format!("start_server -uid {}", geteuid().as_raw()))?;
+    fn await_server(log: &Path) -> Result<()> {
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
             let news = fs::read_to_string(log).unwrap_or_default();
@@ -60,7 +63,7 @@ impl Daemon<'_> {
             if news.contains(": Ready") {
                 break;
             }
-            thread::sleep(PAUSE);
+            thread::sleep(LOG_POLL);
         }
         Ok(())
     }
