@@ -210,6 +210,47 @@ fn a_pause_stops_a_running_twin() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_running_twin_shrinks_whatever_call_its_program_is_in() {
+    let house = House::new();
+    for mps in ["auto", "off"] {
+        for call in ["download", "upload", "rows", "pageable", "free", "free_host", "launch"] {
+            let mut tenant =
+                house.start("t", &format!("--sms 64 --route twin --mps {mps}"), "tenant");
+            // The second time, the fence has been made.
+            for _ in 0..2 {
+                assert_eq!(tenant.ask(&format!("block {call} 4000000")), "launched");
+                house.smcc("set t --sms 33");
+                assert_eq!(tenant.hear(), "ok");
+                tenant.ask("census");
+                house.smcc("set t --sms 64");
+            }
+            let report = tenant.report();
+            assert_eq!(report.of("relay")["overstayed_launches"], 0, "{call}, MPS {mps}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_newcomer_has_all_the_sms_that_a_running_twin_has_left() {
+    let house = House::new();
+    let mut tenant = house.start("t", "--sms 132 --route twin", "tenant");
+    // One launch, of about 2.5 s at the new size.
+    assert_eq!(tenant.ask("block download 30000000"), "launched");
+    house.smcc("set t --sms 16");
+    let is_done = AtomicBool::new(false);
+    scope(|scope| {
+        scope.spawn(|| (assert_eq!(tenant.hear(), "ok"), is_done.store(true, Relaxed)));
+        let mut newcomer = house.start("n", "--sms 116", "stock");
+        assert_eq!(newcomer.ask("meet"), "ok");
+        sleep(Duration::from_millis(500));
+        assert!(!is_done.load(Relaxed), "the newcomer has waited for the twin to end");
+    });
+    assert_eq!(tenant.report().of("relay")["overstayed_launches"], 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn latency_and_batch_borrow_from_each_other() {
     let house = House::new();
     for mps in ["auto", "off"] {

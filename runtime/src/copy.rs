@@ -1,12 +1,19 @@
 //! Large copies and fills of device memory. The driver makes them with kernels of its own, which
 //! pass no launch hook but keep to the fence of their stream.
 
-use crate::cuda::{Status, Stream, is_device_memory};
+use crate::cuda::{Status, Stream, is_device_memory, is_pageable};
 use crate::partition::Partition;
-use crate::sharing::{Job, Kind, Passage, Reach, Traffic};
+use crate::sharing::{Job, Kind, Passage, Reach, Traffic, await_stream};
 
 /// A smaller one is over in a few microseconds.
 const LEAST_BYTES: usize = 4 << 20;
+/// The driver takes this much from pageable memory without waiting for the stream.
+const STAGED_BYTES: usize = 1 << 20;
+
+/// Before a copy that is asynchronous by its name, which with pageable memory it may not be.
+pub fn await_async(to: u64, from: u64, bytes: usize, stream: Stream) {
+    await_stream(stream, || is_pageable(to) || bytes > STAGED_BYTES && is_pageable(from));
+}
 
 /// `call` moves `bytes` at each of `addresses`, in the stream given. Gives nothing if it is for
 /// the program's own call to do that.

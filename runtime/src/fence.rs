@@ -7,6 +7,7 @@ use smcc_abi::dispatch::Room;
 use smcc_board::{Layout, Units};
 
 use crate::cuda::{Context, Device, GreenContext, RelaxedCapture, Result, SmGroups, Stream, api};
+use crate::sharing::await_open_launches;
 
 /// Each takes 2 ms to make and 20 MB to keep.
 const IDLE_FENCES_KEPT: usize = 16;
@@ -24,7 +25,8 @@ pub struct Fence {
     pub smids: OnceLock<Vec<u32>>,
     groups: Arc<SmGroups>,
     /// It is made when it is first needed, and is for one thread at a time.
-    green: Mutex<Option<(GreenContext, Context)>>,
+    green: OnceLock<(GreenContext, Context)>,
+    turn: Mutex<()>,
 }
 
 /// Where a launch can go: a fence, and the part of it that twins keep to.
@@ -51,22 +53,38 @@ impl Fences {
     pub fn site(&self, units: Units) -> Site {
         let mut made = self.made.lock();
         let known = made.extract_if(.., |it| it.units == units).next();
-        let fence = known.unwrap_or_else(|| {
-            let (smids, green) = Default::default();
-            let (sms, groups) = (self.layout().sms(units), self.groups.clone());
-            Arc::new(Fence { units, sms, smids, groups, green })
-        });
-        let is_idle = |it: &Arc<Fence>| Arc::strong_count(it) == 1 && it.green.lock().is_some();
-        let excess = made.iter().filter(|it| is_idle(it)).count().saturating_sub(IDLE_FENCES_KEPT);
-        made.extract_if(.., |it| is_idle(it)).take(excess).for_each(drop);
+        let fence = known.unwrap_or_else(|| self.uncached(units));
         made.push(fence.clone());
         Site { sms: fence.sms, fence }
+    }
+
+    pub fn uncached(&self, units: Units) -> Arc<Fence> {
+        let (smids, green, turn) = Default::default();
+        let (sms, groups) = (self.layout().sms(units), self.groups.clone());
+        Arc::new(Fence { units, sms, smids, groups, green, turn })
+    }
+
+    /// Lets go of the oldest, where too many are idle. That may wait for the GPU.
+    pub fn retire_idle(&self) {
+        let mut made = self.made.lock();
+        let is_idle = |it: &Arc<Fence>| Arc::strong_count(it) == 1 && it.green.get().is_some();
+        let excess = made.iter().filter(|it| is_idle(it)).count().saturating_sub(IDLE_FENCES_KEPT);
+        let retired = Vec::from_iter(made.extract_if(.., |it| is_idle(it)).take(excess));
+        drop(made);
+        if !retired.is_empty() {
+            await_open_launches();
+        }
     }
 }
 
 impl Fence {
     pub fn is_whole_gpu(&self) -> bool {
         self.units == self.groups.layout.all()
+    }
+
+    /// To use one that is not makes it, which waits for all the context's work.
+    pub fn is_made(&self) -> bool {
+        self.is_whole_gpu() || self.green.get().is_some()
     }
 
     /// The primary context must be current.
@@ -89,24 +107,29 @@ impl Fence {
     }
 
     fn with<T>(&self, work: impl FnOnce((GreenContext, Context)) -> Result<T>) -> Result<T> {
-        let (_relaxed, mut held) = (RelaxedCapture::begin(), self.green.lock());
-        let make = || self.groups.fence(self.units).and_then(|it| Ok((it, it.context()?)));
-        let made = held.map_or_else(make, Ok)?;
-        work(*held.insert(made))
+        let (_relaxed, _turn) = (RelaxedCapture::begin(), self.turn.lock());
+        let make = || {
+            await_open_launches();
+            self.groups.fence(self.units).and_then(|it| Ok((it, it.context()?)))
+        };
+        let made = self.green.get().copied().map_or_else(make, Ok)?;
+        work(*self.green.get_or_init(|| made))
     }
 }
 
 impl Drop for Fence {
     fn drop(&mut self) {
-        self.green.get_mut().inspect(|(green, _)| _ = api::cuGreenCtxDestroy(*green));
+        self.green.get().inspect(|(green, _)| _ = api::cuGreenCtxDestroy(*green));
     }
 }
 
 impl Site {
+    /// Failing a census, it is all of the fence.
     pub fn room(&self, workers_per_sm: u32) -> Room {
-        let last = self.fence.smids.get().and_then(|it| it.get(self.sms as usize - 1));
-        let last_sm = last.copied().filter(|_| self.has_spares()).unwrap_or(u32::MAX);
-        Room { partition_sms: self.sms, fence_sms: self.fence.sms, last_sm, workers_per_sm }
+        let smids = self.fence.smids.get().filter(|_| self.has_spares());
+        let trimmed = smids.map(|it| (self.sms, it[self.sms as usize - 1]));
+        let (partition_sms, last_sm) = trimmed.unwrap_or((self.fence.sms, u32::MAX));
+        Room { partition_sms, fence_sms: self.fence.sms, last_sm, workers_per_sm }
     }
 
     pub fn has_spares(&self) -> bool {

@@ -1,10 +1,10 @@
 //! One open launch, under a host that resizes, pauses, recalls and throttles at random, and adds
-//! crews by the steward's rule.
+//! crews by the steward's rule, and stand-ins at any time.
 
 use std::mem::offset_of;
 
 use fastrand::Rng;
-use smcc_abi::dispatch::Dispatch;
+use smcc_abi::dispatch::{Dispatch, Queue, SM_SLOTS};
 use smcc_abi::steering::{Desk, Lookout};
 
 use super::{
@@ -28,7 +28,8 @@ struct Host<'s> {
     plan: Dispatch,
     /// For each post, the generation of the last crew sent there.
     sent: [Option<u32>; POSTS as usize],
-    queues: Vec<u64>,
+    /// Each with the ranks that it started with.
+    queues: Vec<(u64, [u32; SM_SLOTS])>,
     /// How many more times the orders change.
     changes: u32,
     is_finished: bool,
@@ -56,7 +57,7 @@ pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
 
     // First a crew whose SMs are taken from the start.
     gpu.memory.set_word(TAKEN, 1);
-    let refused = vec![host.crew(0, &mut gpu)];
+    let refused = vec![host.crew(0, false, &mut gpu)];
     gpu.run(refused)?;
     check(output(&gpu.memory, 0).all(|(threads, _)| threads == 0), "a crew did not give way")?;
 
@@ -64,7 +65,10 @@ pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
     gpu.run_under(Vec::new(), |gpu, launches| host.act(gpu, launches))?;
     host.fault.map_or(Ok(()), |it| check(false, it))?;
     check(has_run_once(&gpu.memory), "a block did not run exactly once")?;
-    check(host.queues.iter().all(|&it| is_reset(&gpu.memory, it)), "a queue was not reset")?;
+    for &(queue, ranks) in &host.queues {
+        flip_ranks(&mut gpu.memory, queue, ranks);
+        check(is_reset(&gpu.memory, queue), "a queue was not reset")?;
+    }
     let is_inside = |(_, sm)| sm < room.partition_sms;
     check(output(&gpu.memory, 0).all(is_inside), "blocks ran on the wrong SMs")
 }
@@ -91,20 +95,30 @@ impl<'s> Host<'s> {
                 [GENERATION, notice(post), TAKEN].map(|it| gpu.memory.word(it));
             let lacks = self.sent[post as usize] != Some(generation) || notice == 1;
             if lacks && !self.is_finished && taken >> post & 1 == 0 && gpu.rng.u32(..20) == 0 {
-                launches.push(self.crew(post, gpu));
+                let is_stand_in = gpu.rng.u32(..3) == 0;
+                launches.push(self.crew(post, is_stand_in, gpu));
             }
         }
         !self.is_finished
     }
 
-    fn crew(&mut self, post: u32, Gpu { memory, rng, room, .. }: &mut Gpu) -> Launch<'s> {
+    fn crew(&mut self, post: u32, is_stand_in: bool, gpu: &mut Gpu) -> Launch<'s> {
+        let Gpu { memory, rng, room, .. } = gpu;
         let (queue, generation) =
             (REGION * (1 + self.queues.len() as u64), memory.word(GENERATION));
-        self.queues.push(queue);
-        self.sent[post as usize] = Some(generation);
+        let ((workers, plan), ranks) = if is_stand_in {
+            let (sizes, sms) = ([room.partition_sms, room.fence_sms], 0..room.partition_sms);
+            let ranks = Queue::ranks_for(&Vec::from_iter(sms));
+            (self.plan.plan_stand_in(sizes, room.workers_per_sm), ranks)
+        } else {
+            (self.plan.plan_crew(*room), [0; SM_SLOTS])
+        };
+        // None of a stand-in's workers need find a seat.
+        self.sent[post as usize] = (!is_stand_in).then_some(generation);
+        self.queues.push((queue, ranks));
         add_queue(memory, queue);
+        flip_ranks(memory, queue, ranks);
         memory.set_word(notice(post), 0);
-        let (workers, plan) = self.plan.plan_crew(*room);
         let dispatch = Dispatch {
             queue,
             tickets: TICKETS,
@@ -125,6 +139,12 @@ impl<'s> Host<'s> {
         let mut launch = self.subject.launch([workers, 1, 1], dispatch, OUTPUT);
         rng.shuffle(&mut launch.waiting);
         launch
+    }
+}
+
+fn flip_ranks(memory: &mut Memory, queue: u64, ranks: [u32; SM_SLOTS]) {
+    for (address, rank) in (queue + Queue::RANKS_OFFSET as u64..).step_by(4).zip(ranks) {
+        memory.set_word(address, memory.word(address) ^ rank);
     }
 }
 

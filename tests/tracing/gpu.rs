@@ -94,6 +94,23 @@ fn a_tenants_trace_is_that_of_the_plain_program() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_twin_that_is_resized_as_it_runs_is_one_launch() {
+    let (folder, flags) = (Folder::new(), "-O2 -arch=native -lcuda -o program");
+    folder.command(SMCC, flags).arg(fixture("tracing/resized.cu")).succeed();
+    let _alone = GPU.write();
+    for api in ["driver", "runtime"] {
+        let options = "trace --each --name t --sms 8 --route twin --mps off";
+        let traced = record(&folder, options, &format!("./program {api} {SMCC}"));
+        traced.assert_no_warning();
+        assert_eq!(traced.rows("kernels", "name calls"), ["dawdle 1"], "{api}: {}", traced.stderr);
+        assert!(traced.rows("timeline", "name grid").contains(&"dawdle 200000x1x1".into()));
+        let calls = ["driver_calls", "runtime_calls"].map(|it| traced.rows(it, "name")).concat();
+        assert!(!calls.iter().any(|it| it.contains("Priority")), "{calls:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn blocks_lie_within_their_kernels_on_the_partitions_sms() {
     let (folder, _alone) = (program(), GPU.write());
     let traced =

@@ -7,7 +7,7 @@ use smcc_abi::dispatch::SM_SLOTS;
 
 use super::Aide;
 use crate::cuda::{Mapped, Result, Status};
-use crate::fence::Fence;
+use crate::fence::{Fence, Site};
 
 pub struct Census {
     kernel: Aide,
@@ -22,8 +22,17 @@ impl Census {
         Ok(Self { kernel, marks: Mapped::new(SM_SLOTS)?, taken: AtomicU32::new(0) })
     }
 
+    /// `site`, or failing a census, all the SMs of its fence, which are the tenant's too.
+    pub fn trim(&self, site: Site, patience: Duration) -> Site {
+        let fence = &site.fence;
+        if site.has_spares() && fence.smids.get().is_none() {
+            _ = self.take(fence, patience).map(|it| fence.smids.set(it));
+        }
+        if fence.smids.get().is_some() { site } else { Site { sms: fence.sms, ..site } }
+    }
+
     /// Other kernels may keep an SM full, so it goes round until it has seen all, or gives up.
-    pub fn take(&self, fence: &Fence, patience: Duration) -> Result<Vec<u32>> {
+    fn take(&self, fence: &Fence, patience: Duration) -> Result<Vec<u32>> {
         let (number, start) = (self.taken.fetch_add(1, Relaxed) + 1, Instant::now());
         let stream = fence.stream(i32::MIN)?;
         let found = loop {

@@ -37,10 +37,14 @@ impl Stream {
 
     /// Copies to the device, and waits.
     pub fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: `bytes` outlives the copy, which is waited for.
+        self.send(address, bytes).and_then(|()| self.synchronize())
+    }
+
+    /// Copies to the device in its turn. `bytes` must be pageable.
+    pub fn send(self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the driver has read pageable memory by the time that it returns.
         unsafe { api::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self) }
-            .result()?;
-        self.synchronize()
+            .result()
     }
 }
 
@@ -170,6 +174,15 @@ pub fn unshare<T: ?Sized + Sync>(whole: &'static T) {
 
 /// Whether `address` is in a GPU's own memory, where no copy or fill makes the host wait.
 pub fn is_device_memory(address: u64) -> bool {
+    describe(address) == [CUmemorytype::CU_MEMORYTYPE_DEVICE as u32, 0, 0]
+}
+
+/// Whether the driver knows nothing of it.
+pub fn is_pageable(address: u64) -> bool {
+    describe(address) == [0; 3]
+}
+
+fn describe(address: u64) -> [u32; 3] {
     let attributes = [
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
         CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -179,5 +192,5 @@ pub fn is_device_memory(address: u64) -> bool {
     let values = answers.each_mut().map(ptr::from_mut);
     // SAFETY: there are three of each, and no value is wider than 32 bits.
     _ = unsafe { api::cuPointerGetAttributes(3, attributes.as_ptr(), values.as_ptr(), address) };
-    answers == [CUmemorytype::CU_MEMORYTYPE_DEVICE as u32, 0, 0]
+    answers
 }

@@ -26,7 +26,9 @@ pub use self::graph::{KernelNode, KernelNodeV1, NodeKind};
 pub use self::image::Image;
 pub use self::input::Input;
 pub use self::library::{Symbol, real_dlsym};
-pub use self::memory::{Mapped, Memory, Shared, Staging, is_device_memory, share, unshare};
+pub use self::memory::{
+    Mapped, Memory, Shared, Staging, is_device_memory, is_pageable, share, unshare,
+};
 pub use self::object::Object;
 pub use self::stream::Stopwatch;
 

@@ -115,7 +115,8 @@ impl Instance {
             return Some(berth.clone());
         }
         let partition = Partition::of_context(context)?;
-        let home = || Some(context.enter(|| partition.stance()).ok()?.home.clone());
+        let stance = || partition.stance().inspect(|it| it.furnish(&partition));
+        let home = || Some(context.enter(stance).ok()?.home.clone());
         let site = self.is_moved.then(home).flatten().unwrap_or_else(|| partition.told.clone());
         self.berths.push((partition, site));
         self.berths.last().cloned()

@@ -2,19 +2,22 @@
 //! stream do not wait either: they go into the default one.
 
 use super::hooks;
-use crate::copy::hold;
-use crate::cuda::{Status, Stream, api};
+use crate::copy::{await_async, hold};
+use crate::cuda::{Status, Stream, api, is_device_memory};
+use crate::sharing::await_stream;
 
 hooks! {
     cuMemcpy | cuMemcpy_ptds | cuMemcpyDtoD_v2 | cuMemcpyDtoD_v2_ptds: fn(
         to: u64, from: u64, bytes: usize
     ) => |real, per_thread| {
-        copy(to, from, bytes, Stream::default().in_call(per_thread))
-            .unwrap_or_else(|| real(to, from, bytes))
+        let stream = Stream::default().in_call(per_thread);
+        await_stream(stream, || !is_device_memory(to) || !is_device_memory(from));
+        copy(to, from, bytes, stream).unwrap_or_else(|| real(to, from, bytes))
     };
     cuMemcpyAsync | cuMemcpyAsync_ptsz | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoDAsync_v2_ptsz: fn(
         to: u64, from: u64, bytes: usize, stream: Stream
     ) => |real, per_thread| {
+        await_async(to, from, bytes, stream.in_call(per_thread));
         copy(to, from, bytes, stream.in_call(per_thread))
             .unwrap_or_else(|| real(to, from, bytes, stream))
     };

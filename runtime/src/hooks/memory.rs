@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::hooks;
 use crate::cuda::{Context, Device, Status, Stream};
 use crate::quota::{Allocation, Holder, QUOTA, Shape, Shape2d};
+use crate::sharing::await_open_launches;
 
 /// Where the driver writes an address, a handle or a size.
 type Answer<'a> = Option<&'a Cell<u64>>;
@@ -63,7 +64,12 @@ hooks! {
         let allocation = || in_context(bytes.saturating_mul(height));
         allocate(made, Holder::Pointer, allocation, || real(made, pitch, width, height, element))
     };
-    cuMemFree_v2: fn(address: u64) => |real, _| free(Holder::Pointer(address), || real(address));
+    cuMemFree_v2: fn(address: u64) => |real, _| {
+        if address != 0 {
+            await_open_launches();
+        }
+        free(Holder::Pointer(address), || real(address))
+    };
 
     // A capture is charged as if it ran, so a graph that would pass the cap cannot be captured.
     cuMemAllocAsync | cuMemAllocAsync_ptsz: fn(
@@ -126,6 +132,7 @@ hooks! {
         allocate(made, Holder::Array, allocation, || real(made, shape, levels))
     };
     cuArrayDestroy | cuMipmappedArrayDestroy: fn(array: u64) => |real, _| {
+        await_open_launches();
         free(Holder::Array(array), || real(array))
     };
 }

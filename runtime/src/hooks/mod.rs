@@ -11,6 +11,7 @@ mod context;
 mod copy;
 mod farewell;
 mod graph;
+mod host;
 mod launch;
 mod link;
 mod lookup;
@@ -76,6 +77,7 @@ fn all() -> impl Iterator<Item = Hook> {
         context::HOOKS,
         copy::HOOKS,
         graph::HOOKS,
+        host::HOOKS,
         launch::HOOKS,
         link::HOOKS,
         lookup::HOOKS,

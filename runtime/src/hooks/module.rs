@@ -8,6 +8,7 @@ use crate::cuda::{Input, Library, Module, Status};
 use crate::jit::{self, Twinned};
 use crate::partition::Partition;
 use crate::probing::images;
+use crate::sharing::await_open_launches;
 
 hooks! {
     cuModuleLoad: fn(made: *mut Module, path: *const c_char) => |real, _| {
@@ -73,6 +74,7 @@ unsafe fn load_module(
     call: impl Fn(*const c_char) -> Status,
 ) -> Status {
     let twinned = jit::twinned(&input.text());
+    await_open_launches();
     let status = input.replaced(twinned.as_ref().map(Twinned::forms), call);
     // SAFETY: the caller vouches for it.
     status.and_so(|| images::note_module(unsafe { *made }, || input.image()))

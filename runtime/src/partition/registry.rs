@@ -107,7 +107,7 @@ impl Partition {
     /// an open launch by its handle, so those must end first.
     pub fn forget_kernels() {
         for partition in Self::all() {
-            partition.sharing.await_open_launches(partition.primary.context);
+            partition.sharing.await_last_crews(partition.primary.context);
             partition.probing.forget_kernels(partition.primary.context);
             partition.kernels.clear();
         }

@@ -77,6 +77,7 @@ impl<'p> Passage<'p> {
             }
             sharing.signals.wait(rings, Duration::from_secs(1));
         };
+        stance.furnish(partition);
         if stance.view.bandwidth.is_some() {
             let start = Instant::now();
             while profile.is_learning(gauge) && start.elapsed() < LEARNING_PATIENCE {

@@ -1,8 +1,8 @@
 //! What the roster means for this partition now.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use smcc_abi::settings::Class;
@@ -25,7 +25,11 @@ pub struct Stance {
     pub home: Site,
     /// Its own units and all its lenders', if it has any.
     pub wide: Option<Site>,
+    /// Its home's SMs, as the whole GPU numbers them.
+    pub(super) home_sms: Option<Vec<u32>>,
+    pub(super) since: Instant,
     lenders: Vec<(Neighbour, Site)>,
+    furnished: Once,
 }
 
 /// Where one crew of an open launch works.
@@ -56,15 +60,43 @@ impl Stance {
         let _relaxed = RelaxedCapture::begin();
         let Partition { tenant, fences, aides, sharing, .. } = partition;
         let roster = tenant.board.roster().ok()?;
-        let view = roster.view(tenant.id, sharing.gpu)?;
-        let home = Partition::trimmed(fences, aides, (view.units, view.sms), CENSUS);
+        let view = roster.view(tenant.id, sharing.numbering.gpu)?;
+        let mut home = Site { sms: view.sms, ..fences.site(view.units) };
+        if home.fence.is_made() {
+            home = aides.census.trim(home, CENSUS);
+        }
         if home != *last.map_or(&partition.told, |it| &it.home) {
             partition.record(&home);
         }
         let lenders: Vec<_> = view.lenders().map(|it| (*it, fences.site(it.units))).collect();
         let lent: Units = view.lenders().map(|it| it.units).collect();
         let wide = (!lent.is_empty()).then(|| fences.site(view.units | lent));
-        Some(Self { generation: roster.tenant(tenant.id)?.generation, view, home, wide, lenders })
+        let home_sms = roster.sms_of(sharing.numbering, view.units);
+        let (generation, since) = (roster.tenant(tenant.id)?.generation, Instant::now());
+        Some(Self {
+            generation,
+            view,
+            home,
+            wide,
+            home_sms,
+            since,
+            lenders,
+            furnished: Once::new(),
+        })
+    }
+
+    /// Makes the fences to which the steward may send crews. For the program's threads only, since
+    /// a new one waits for all the work that is in flight.
+    pub fn furnish(&self, partition: &Partition) {
+        self.furnished.call_once(|| {
+            let _relaxed = RelaxedCapture::begin();
+            let (is_new, borrows) = (!self.home.fence.is_made(), self.view.class == Class::Batch);
+            let lenders = self.lenders.iter().filter(|_| borrows).map(|(_, it)| it);
+            lenders.chain([&self.home]).for_each(|it| _ = it.fence.enter(Ok));
+            let found = is_new.then(|| partition.aides.census.trim(self.home.clone(), CENSUS));
+            found.filter(|it| *it != self.home).inspect(|it| partition.record(it));
+            partition.fences.retire_idle();
+        });
     }
 
     /// Whether anything but its size bears on its launches.
@@ -94,6 +126,7 @@ impl Stance {
         microseconds: f32,
     ) -> impl Iterator<Item = Post<'_>> {
         let lenders = self.lenders.iter().filter(|_| self.view.class == Class::Batch);
+        let lenders = lenders.filter(|(_, it)| it.fence.is_made());
         let patient = lenders.filter(move |(it, _)| microseconds <= patience(sharing, it));
         patient.map(|(_, site)| self.post(site))
     }

@@ -1,7 +1,7 @@
 //! The thread that tends a partition between the program's calls. It adds crews to open launches,
 //! withdraws the call of a latency tenant, and lets the calls of dead ones lapse.
 //!
-//! Streams wait for what it does, so it must never wait for them.
+//! Streams wait for what it does, so it must never wait for them. Making a fence would.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use smcc_abi::steering::Desk;
 use smcc_board::now;
 
-use super::stance::{Post, Stance};
-use super::{OpenLaunch, Sharing};
-use crate::cuda::{Context, RelaxedCapture, Result, Status, api};
+use super::stance::Stance;
+use super::{OpenLaunch, Sharing, await_open_launches};
+use crate::cuda::{Context, RelaxedCapture, Result, Status};
+use crate::fence::Fence;
 use crate::partition::Partition;
 use crate::track::Track;
 use crate::{hooks, probing};
@@ -85,11 +86,12 @@ impl Sharing {
     }
 
     /// Waits for the open launches that there are now, and until no crew can be added to them.
-    pub fn await_open_launches(&self, context: Context) {
-        let synchronize = || context.enter(|| api::cuCtxSynchronize().result());
-        if self.office.open_launches.load(SeqCst) > 0 && synchronize().is_ok() {
+    pub fn await_last_crews(&self, context: Context) {
+        _ = context.enter(|| {
+            await_open_launches();
             drop(self.office.tending.lock());
-        }
+            Ok(())
+        });
     }
 
     /// It stays for as long as work in flight needs it, and is waited for only if none does.
@@ -148,10 +150,16 @@ impl Steward<'_> {
             let taken = partition.sharing.gpu().taken.load(SeqCst);
             for post in posts.filter(|it| it.yields & taken == 0 && !stance.view.is_paused) {
                 is_borrowing |= *post.site != stance.home;
-                if launch.lacks(stance, &post) {
-                    // What fails now is tried again at the next look.
-                    let track = track_for(&mut self.tracks, launch, &post);
+                if !launch.lacks(stance, &post) {
+                    continue;
+                }
+                // What fails now is tried again at the next look.
+                if post.site.fence.is_made() {
+                    let track = track_for(&mut self.tracks, launch, &post.site.fence);
                     _ = track.and_then(|it| launch.add(partition, stance, &post, it));
+                } else if launch.may_stand_in(stance) {
+                    let track = track_for(&mut self.tracks, launch, &partition.fences.whole_gpu());
+                    _ = track.and_then(|it| launch.stand_in(partition, stance, it));
                 }
             }
         }
@@ -189,9 +197,9 @@ impl Steward<'_> {
 fn track_for<'t>(
     tracks: &'t mut Vec<(u64, Track)>,
     launch: &OpenLaunch,
-    post: &Post<'_>,
+    fence: &Arc<Fence>,
 ) -> Result<&'t mut Track> {
-    let (fence, priority) = (&post.site.fence, launch.priority);
+    let priority = launch.priority;
     let there = || tracks.iter().enumerate().filter(|(_, (_, it))| it.is_in(fence, priority));
     let idle = there().find(|(_, (_, it))| !it.stream().is_pending());
     let last_own = || there().filter(|(_, (home, _))| *home == launch.home).nth(MOST_TRACKS - 1);
