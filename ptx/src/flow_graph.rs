@@ -2,10 +2,12 @@
 //! threads everywhere else.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use crate::body::Body;
 use crate::graph;
 use crate::opcode::Class;
+use crate::post_dominators::PostDominators;
 
 #[derive(Debug, Default)]
 pub struct Node {
@@ -21,6 +23,8 @@ pub struct Node {
 #[derive(Debug)]
 pub struct FlowGraph {
     pub nodes: Vec<Node>,
+    cyclic: OnceLock<Vec<bool>>,
+    post_dominators: OnceLock<PostDominators>,
 }
 
 impl FlowGraph {
@@ -55,7 +59,11 @@ impl FlowGraph {
                 add_edge(node, node + 1);
             }
         }
-        Self { nodes }
+        Self::of(nodes)
+    }
+
+    pub(crate) fn of(nodes: Vec<Node>) -> Self {
+        Self { nodes, cyclic: OnceLock::new(), post_dominators: OnceLock::new() }
     }
 
     pub fn exit(&self) -> usize {
@@ -74,8 +82,13 @@ impl FlowGraph {
     }
 
     /// For each node, whether it lies on a cycle that the entry reaches.
-    pub fn cyclic_nodes(&self) -> Vec<bool> {
-        graph::cyclic(self.nodes.len(), &self.postorder(), |it| &self.nodes[it].predecessors)
+    pub fn cyclic_nodes(&self) -> &[bool] {
+        let previous = |it: usize| &self.nodes[it].predecessors[..];
+        self.cyclic.get_or_init(|| graph::cyclic(self.nodes.len(), &self.postorder(), previous))
+    }
+
+    pub fn post_dominators(&self) -> &PostDominators {
+        self.post_dominators.get_or_init(|| PostDominators::new(self))
     }
 
     fn postorder(&self) -> Vec<usize> {

@@ -17,7 +17,7 @@ pub struct PostDominators {
 }
 
 impl PostDominators {
-    pub fn new(graph: &FlowGraph) -> Self {
+    pub(crate) fn new(graph: &FlowGraph) -> Self {
         let (mut numbers, mut nodes, mut finders) = (vec![None; graph.nodes.len()], vec![], vec![]);
         let mut pending = vec![(graph.exit(), 0)];
         while let Some((node, finder)) = pending.pop() {
@@ -161,7 +161,7 @@ mod tests {
                 nodes[to].predecessors.push(from);
             }
         }
-        FlowGraph { nodes }
+        FlowGraph::of(nodes)
     }
 
     #[test]
@@ -169,7 +169,7 @@ mod tests {
         for seed in 0..3000 {
             let rng = &mut fastrand::Rng::with_seed(seed);
             let graph = random_graph(rng);
-            let (tree, count) = (PostDominators::new(&graph), graph.nodes.len());
+            let (tree, count) = (graph.post_dominators(), graph.nodes.len());
             let escapes = |from, without| {
                 let next =
                     |it: usize| if it == without { &[][..] } else { &graph.nodes[it].successors };
@@ -177,7 +177,7 @@ mod tests {
                     && graph::postorder(count, [from], next).contains(&graph.exit())
             };
             let must_pass = |from, through| escapes(from, count) && !escapes(from, through);
-            let (mut controlled, mut found) = (Controlled::new(&graph, &tree), Vec::new());
+            let (mut controlled, mut found) = (Controlled::new(&graph, tree), Vec::new());
             let (mut expected, key) = (BTreeSet::new(), |it| it * 7 % 11);
             let (least, own) =
                 (tree.least_controlled(&graph, key), tree.control_themselves(&graph));

@@ -95,7 +95,7 @@ fn cycles_are_found_through_branch_tables() {
     let statements = ".reg .b32 i; table: .branchtargets back, on;
         mov.b32 i, 0; back: add.u32 i, i, 1; brx.idx i, table; on: ret;";
     assert_eq!(
-        with_body(statements, |body| FlowGraph::new(body).cyclic_nodes()),
+        with_body(statements, |body| FlowGraph::new(body).cyclic_nodes().to_vec()),
         [false, true, false, false]
     );
 }

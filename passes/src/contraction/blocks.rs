@@ -36,7 +36,7 @@ struct Place {
 impl Blocks {
     pub fn new(values: &Values<'_>, graph: &FlowGraph) -> Self {
         let (all, cyclic) = (&values.body.instructions, graph.cyclic_nodes());
-        let branches = Branches::new(values, graph, &cyclic);
+        let branches = Branches::new(values, graph);
         let groups = groups(graph, &branches);
         let is_head =
             |&index: &usize| graph.nodes[index].predecessors.iter().any(|&it| it >= index);

@@ -15,8 +15,9 @@ pub(super) struct Branches {
 }
 
 impl Branches {
-    pub fn new(values: &Values<'_>, graph: &FlowGraph, cyclic: &[bool]) -> Self {
-        let (body, post_dominators) = (values.body, PostDominators::new(graph));
+    pub fn new(values: &Values<'_>, graph: &FlowGraph) -> Self {
+        let cyclic = graph.cyclic_nodes();
+        let (body, post_dominators) = (values.body, graph.post_dominators());
         let instructions = |node: usize| &body.instructions[graph.nodes[node].instructions.clone()];
         let nodes_with = |test: fn(&Values<'_>, &Instruction<'_>) -> bool| {
             let has = |node| instructions(node).iter().any(|it| test(values, it));
@@ -52,7 +53,7 @@ impl Branches {
                 if !values.definition(choice).is_some_and(is_floating) {
                     ways.retain(|&it| !cyclic[it]);
                 }
-            } else if !reaches(graph, &post_dominators, index, &mut known, is_wanted) {
+            } else if !reaches(graph, post_dominators, index, &mut known, is_wanted) {
                 continue;
             }
             branches.joins.extend(join);

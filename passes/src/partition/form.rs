@@ -55,7 +55,7 @@ pub(super) fn choose<'m>(
 
     let graph = FlowGraph::new(body);
     let cyclic = graph.cyclic_nodes();
-    let looped = graph.nodes.iter().zip(&cyclic).filter(|(_, cyclic)| **cyclic);
+    let looped = graph.nodes.iter().zip(cyclic).filter(|(_, cyclic)| **cyclic);
     let looped: Facts =
         looped.flat_map(|(node, _)| &each[node.instructions.clone()]).copied().collect();
     let polls = (looped | callees).contains(Facts::OBSERVES);
@@ -86,7 +86,7 @@ pub(super) fn choose<'m>(
     // Only a looping twin is hinted and metered.
     let accesses = if form == Form::Single { Vec::new() } else { accesses::find(body) };
     let hints = Hints::new(survey.module, body, &accesses);
-    let meter = Meter::new(&graph, &cyclic, &accesses);
+    let meter = Meter::new(&graph, &accesses);
     Ok(Plan { twin, outcome, facts, reachable, graph, may_overlap, mailbox, hints, meter, pins })
 }
 

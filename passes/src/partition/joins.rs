@@ -13,12 +13,12 @@
 //! outer branch. If that is at a barrier, it drops it as needless, but still takes the lanes to be
 //! together at the first. A looping twin has a barrier at the end of each block.
 
-use smcc_ptx::{FlowGraph, PostDominators};
+use smcc_ptx::FlowGraph;
 
 /// Whether some branch's join is also reached from outside it, and the branch that holds both may
 /// join at the body's end.
 pub(crate) fn has_shared_join(graph: &FlowGraph) -> bool {
-    let (nodes, post_dominators) = (&graph.nodes, PostDominators::new(graph));
+    let (nodes, post_dominators) = (&graph.nodes, graph.post_dominators());
     let (mut rank, mut is_join) = (vec![0; nodes.len()], vec![false; nodes.len()]);
     for (place, node) in graph.forward_order().into_iter().enumerate() {
         rank[node] = place;

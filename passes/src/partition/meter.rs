@@ -25,8 +25,7 @@ pub(super) enum Meter {
 }
 
 impl Meter {
-    /// `cyclic` tells for each node whether it is in a loop.
-    pub fn new(graph: &FlowGraph, cyclic: &[bool], accesses: &[Access]) -> Self {
+    pub fn new(graph: &FlowGraph, accesses: &[Access]) -> Self {
         let before = |at: usize| accesses.partition_point(|it| it.at < at);
         let of_node = |node: usize| {
             let instructions = &graph.nodes[node].instructions;
@@ -34,7 +33,7 @@ impl Meter {
         };
         let bytes = |node| of_node(node).iter().map(|it| it.bytes).fold(0, u32::saturating_add);
         let nodes = 0..graph.nodes.len();
-        if nodes.clone().any(|node| cyclic[node] && !of_node(node).is_empty()) {
+        if nodes.clone().any(|node| graph.cyclic_nodes()[node] && !of_node(node).is_empty()) {
             let counts = nodes.filter_map(|node| Some((of_node(node).first()?.at, bytes(node))));
             return Self::Counted(counts.collect());
         }

@@ -42,10 +42,10 @@ pub(crate) fn check(
     if !body.instructions.iter().any(|it| synchronises(it.opcode.class)) {
         return Ok(Rows::AnyLength);
     }
-    let post_dominators = PostDominators::new(graph);
+    let post_dominators = graph.post_dominators();
     let assuming = |rows| {
-        let uniformity = Uniformity::new(kernel, body, graph, &post_dominators, rows);
-        check_nodes(body, graph, &post_dominators, &uniformity).map(|()| rows)
+        let uniformity = Uniformity::new(kernel, body, graph, post_dominators, rows);
+        check_nodes(body, graph, post_dominators, &uniformity).map(|()| rows)
     };
     assuming(Rows::AnyLength).or_else(|obstacle| match obstacle {
         Obstacle::ExitBeforeCollective => assuming(Rows::WholeWarps),
