@@ -116,6 +116,12 @@ fn blocks_run_exactly_once_while_crews_come_and_go() {
 }
 
 #[test]
+fn the_reserve_outlasts_every_step() {
+    let outcome = explore(open::explore_reserve, "loops", None);
+    assert_eq!(outcome, Ok((Form::Loop { width: 1 }, false)));
+}
+
+#[test]
 fn the_exploration_finds_planted_faults() {
     let (sealed, open): (Exploration, Exploration) = (sealed::explore, open::explore);
     let in_loops = [
@@ -129,6 +135,7 @@ fn the_exploration_finds_planted_faults() {
         (open, "setp.eq.u32 \t%smcc_p, %smcc_size, 0", "finished twice"),
         (open, "%smcc_a, %smcc_a, %smcc_stamp", "hangs"),
         (open, "or.b32 \t%smcc_a, %smcc_a, %smcc_b", "did not give way"),
+        (open::explore_reserve, "bra \t$smcc_outlast;", "ended early"),
     ];
     let in_clusters = [
         (sealed, "setp.gt.or.u32 \t%smcc_is_spare", "wrong SMs"),

@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 
 use fastrand::Rng;
-use smcc_abi::dispatch::{Dispatch, Queue, SM_SLOTS};
+use smcc_abi::dispatch::{Dispatch, Queue, Room, SM_SLOTS};
 use smcc_abi::steering::{Desk, Lookout};
 
 use super::{
@@ -23,6 +23,13 @@ const POSTS: u32 = 2;
 /// A bit at which crews only rest.
 const PRESSED: u32 = 1 << POSTS;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Crew,
+    StandIn,
+    Reserve,
+}
+
 struct Host<'s> {
     subject: &'s Subject<'s>,
     plan: Dispatch,
@@ -39,17 +46,7 @@ struct Host<'s> {
 pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
     let (room, grid) = (any_room(rng), any_grid(rng));
     let placement = [Placement::Random, Placement::SpareFirst, Placement::Late][rng.usize(..3)];
-    let mut gpu = Gpu::new(Memory::default(), room, placement, rng.fork());
-    let words = [STRAYS, TICKETS, TAKEN, GENERATION].map(|it| (it, 8));
-    for (address, bytes) in
-        words.into_iter().chain([(LOOKOUT, size_of::<Lookout>()), (DESK, size_of::<Desk>())])
-    {
-        gpu.memory.map(address, vec![0; bytes]);
-    }
-    add_output(&mut gpu.memory, 0, grid);
-    let (sent, queues, is_finished, fault) = Default::default();
-    let (plan, changes) = (Dispatch::plan(subject.twin, grid, 0, room).1, rng.u32(..12));
-    let mut host = Host { subject, plan, sent, queues, changes, is_finished, fault };
+    let (mut gpu, mut host) = set_up(subject, (room, grid), placement, rng);
     let check = |holds: bool, fault: &str| match holds {
         true => Ok(()),
         false => Err(format!("{fault}: {grid:?}, {room:?}, {placement:?}")),
@@ -57,7 +54,7 @@ pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
 
     // First a crew whose SMs are taken from the start.
     gpu.memory.set_word(TAKEN, 1);
-    let refused = vec![host.crew(0, false, &mut gpu)];
+    let refused = vec![host.crew(0, Role::Crew, &mut gpu)];
     gpu.run(refused)?;
     check(output(&gpu.memory, 0).all(|(threads, _)| threads == 0), "a crew did not give way")?;
 
@@ -71,6 +68,44 @@ pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
     }
     let is_inside = |(_, sm)| sm < room.partition_sms;
     check(output(&gpu.memory, 0).all(is_inside), "blocks ran on the wrong SMs")
+}
+
+/// The reserve starts when every step has been claimed, and another crew still runs the last.
+pub fn explore_reserve(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
+    const BURSTS: u32 = 1000;
+    let room = Room { partition_sms: 1, fence_sms: rng.u32(1..3), last_sm: 0, workers_per_sm: 1 };
+    let (mut gpu, mut host) = set_up(subject, (room, any_grid(rng)), Placement::Random, rng);
+    let (steps, mut bursts) = (host.plan.steps, 0);
+    gpu.memory.set_word(TICKETS, steps - 1);
+    gpu.memory.set_word(TICKETS + 4, steps);
+    let reserve = vec![host.crew(0, Role::Reserve, &mut gpu)];
+    gpu.run_under(reserve, |gpu, _| {
+        bursts += 1;
+        if bursts == BURSTS {
+            gpu.memory.set_word(TICKETS, steps);
+        }
+        false
+    })?;
+    if bursts > BURSTS { Ok(()) } else { Err("the reserve has ended early".into()) }
+}
+
+fn set_up<'s>(
+    subject: &'s Subject<'s>,
+    (room, grid): (Room, [u32; 3]),
+    placement: Placement,
+    rng: &mut Rng,
+) -> (Gpu, Host<'s>) {
+    let mut gpu = Gpu::new(Memory::default(), room, placement, rng.fork());
+    let words = [STRAYS, TICKETS, TAKEN, GENERATION].map(|it| (it, 8));
+    for (address, bytes) in
+        words.into_iter().chain([(LOOKOUT, size_of::<Lookout>()), (DESK, size_of::<Desk>())])
+    {
+        gpu.memory.map(address, vec![0; bytes]);
+    }
+    add_output(&mut gpu.memory, 0, grid);
+    let (sent, queues, is_finished, fault) = Default::default();
+    let (plan, changes) = (Dispatch::plan(subject.twin, grid, 0, room).1, rng.u32(..12));
+    (gpu, Host { subject, plan, sent, queues, changes, is_finished, fault })
 }
 
 impl<'s> Host<'s> {
@@ -95,18 +130,18 @@ impl<'s> Host<'s> {
                 [GENERATION, notice(post), TAKEN].map(|it| gpu.memory.word(it));
             let lacks = self.sent[post as usize] != Some(generation) || notice == 1;
             if lacks && !self.is_finished && taken >> post & 1 == 0 && gpu.rng.u32(..20) == 0 {
-                let is_stand_in = gpu.rng.u32(..3) == 0;
-                launches.push(self.crew(post, is_stand_in, gpu));
+                let role = if gpu.rng.u32(..3) == 0 { Role::StandIn } else { Role::Crew };
+                launches.push(self.crew(post, role, gpu));
             }
         }
         !self.is_finished
     }
 
-    fn crew(&mut self, post: u32, is_stand_in: bool, gpu: &mut Gpu) -> Launch<'s> {
+    fn crew(&mut self, post: u32, role: Role, gpu: &mut Gpu) -> Launch<'s> {
         let Gpu { memory, rng, room, .. } = gpu;
         let (queue, generation) =
             (REGION * (1 + self.queues.len() as u64), memory.word(GENERATION));
-        let ((workers, plan), ranks) = if is_stand_in {
+        let ((workers, plan), ranks) = if role == Role::StandIn {
             let (sizes, sms) = ([room.partition_sms, room.fence_sms], 0..room.partition_sms);
             let ranks = Queue::ranks_for(&Vec::from_iter(sms));
             (self.plan.plan_stand_in(sizes, room.workers_per_sm), ranks)
@@ -114,7 +149,7 @@ impl<'s> Host<'s> {
             (self.plan.plan_crew(*room), [0; SM_SLOTS])
         };
         // None of a stand-in's workers need find a seat.
-        self.sent[post as usize] = (!is_stand_in).then_some(generation);
+        self.sent[post as usize] = (role != Role::StandIn).then_some(generation);
         self.queues.push((queue, ranks));
         add_queue(memory, queue);
         flip_ranks(memory, queue, ranks);
@@ -128,7 +163,7 @@ impl<'s> Host<'s> {
             generation_at: GENERATION,
             strays: STRAYS,
             generation,
-            heeds: 0xFFFF,
+            heeds: if role == Role::Reserve { 0 } else { 0xFFFF },
             yields: 1 << post,
             notice: post,
             serial: self.queues.len() as u32,
