@@ -213,7 +213,7 @@ fn a_pause_stops_a_running_twin() {
 fn a_running_twin_shrinks_whatever_call_its_program_is_in() {
     let house = House::new();
     for mps in ["auto", "off"] {
-        for call in ["download", "upload", "rows", "pageable", "free", "free_host", "launch"] {
+        for call in "download upload rows pageable free free_host launch new_kernel".split(' ') {
             let mut tenant =
                 house.start("t", &format!("--sms 64 --route twin --mps {mps}"), "tenant");
             // The second time, the fence has been made.

@@ -21,7 +21,7 @@ use crate::ledger::Counter;
 use crate::partition::Partition;
 use crate::probing;
 use crate::route::{Case, Choice, Occupancy, Setting};
-use crate::sharing::Profile;
+use crate::sharing::{Profile, await_running_launches};
 use crate::tenant::Tenant;
 use crate::tuner::{Shape, Tuner};
 use crate::twin::Workers;
@@ -79,6 +79,10 @@ impl Kernels {
     }
 
     pub fn get(&self, handle: Function) -> Result<Arc<Kernel>> {
+        if let Some(kernel) = self.known.read().get(&handle) {
+            return Ok(kernel.clone());
+        }
+        await_running_launches();
         self.get_as(handle, None)
     }
 

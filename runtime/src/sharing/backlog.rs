@@ -5,7 +5,7 @@
 //! meanwhile, and the work that they wait for may be an open launch. So they wait here first.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -13,6 +13,7 @@ use super::watchman::Watched;
 use crate::cuda::{Context, Device, RelaxedCapture, Stream};
 
 const POLL: Duration = Duration::from_micros(20);
+const START_PATIENCE: Duration = Duration::from_millis(10);
 
 /// The open launches of all this process's partitions, in order, and some that have ended.
 static LAUNCHES: Mutex<Vec<(Device, Weak<Watched>)>> = Mutex::new(Vec::new());
@@ -36,14 +37,29 @@ fn is_empty() -> bool {
 /// For a call that waits for all the current context's work. `cuCtxSynchronize` would not do, since
 /// it ends any capture that another thread is making.
 pub fn await_open_launches() {
+    await_each(Duration::MAX);
+}
+
+/// For the loading of a kernel, after which the GPU holds every launch back until earlier work is
+/// done. The host goes on, so that work may be waiting for it.
+pub fn await_running_launches() {
+    await_each(START_PATIENCE);
+}
+
+/// Gives up at the first that does not start within `patience`.
+fn await_each(patience: Duration) {
     if is_empty() {
         return;
     }
     // This also fails in a forked child, where none would ever end.
     let Ok(device) = Context::current().and_then(Context::device) else { return };
     let launches = LAUNCHES.lock().clone();
-    for (_, launch) in launches.iter().filter(|(it, _)| *it == device) {
-        while launch.upgrade().is_some_and(|it| !it.ticket.desk().is_finished()) {
+    for launch in launches.iter().filter(|(it, _)| *it == device).flat_map(|(_, it)| it.upgrade()) {
+        let (desk, start) = (launch.ticket.desk(), Instant::now());
+        while !desk.is_finished() {
+            if !desk.has_started() && start.elapsed() > patience {
+                return;
+            }
             std::thread::sleep(POLL);
         }
     }

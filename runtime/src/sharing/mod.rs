@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use smcc_abi::steering::Lookout;
 use smcc_board::{Activity, Board, GpuSignals, Numbering, Signals};
 
-pub use self::backlog::{await_open_launches, await_stream};
+pub use self::backlog::{await_open_launches, await_running_launches, await_stream};
 use self::call::Call;
 pub use self::conduct::{Place, Reach, Traffic};
 pub use self::open::OpenLaunch;
