@@ -86,13 +86,15 @@ impl Surveyor {
         let (start, words) = (Instant::now(), [self.marks.address(0), self.stays.address(round)]);
         self.marks.iter().for_each(|it| it.store(0, SeqCst));
         self.kernel.launch(sms, &words, track.stream())?;
-        while start.elapsed() < PATIENCE {
+        loop {
+            let is_late = start.elapsed() > PATIENCE;
             let marked = (0..).zip(&*self.marks).filter(|(_, it)| it.load(SeqCst) != 0);
             let marked = Vec::from_iter(marked.map(|(sm, _)| sm));
             if marked.len() == sms as usize {
                 return Ok(marked);
+            } else if is_late {
+                return Err(Status::NOT_READY);
             }
         }
-        Err(Status::NOT_READY)
     }
 }
