@@ -91,6 +91,8 @@ impl Cargo {
         let header = FileHeader64::<LE>::parse(cubin)?;
         let (tables, segments) = (header.e_shoff(LE), header.program_headers(LE, cubin)?);
         let ends_before = |(start, size): (u64, u64)| start.saturating_add(size) <= tables;
+        let mut starts = segments.iter().map(|it| it.p_offset(LE)).chain([header.e_phoff(LE)]);
+        ensure!(starts.all(|it| it <= cubin.len() as u64), "the cubin is cut short");
         let mut sections = header.section_headers(LE, cubin)?.iter();
         ensure!(
             tables != 0

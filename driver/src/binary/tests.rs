@@ -162,6 +162,20 @@ fn damage_is_an_error_and_never_a_panic() {
 }
 
 #[test]
+fn cargo_is_not_stowed_in_a_cubin_that_points_past_its_end() {
+    const SEGMENTS: usize = 32;
+    let tools = Tools::new();
+    tools.fatbin("90:90", "");
+    let cubin = tools.read("90.cubin");
+    let first = u64::from_le_bytes(*cubin[SEGMENTS..].first_chunk().unwrap()) as usize;
+    for at in [SEGMENTS, first + 8] {
+        let mut cubin = cubin.clone();
+        cubin[at..][..8].fill(u8::MAX);
+        assert!(cargo().stow(&cubin).is_err(), "{at}");
+    }
+}
+
+#[test]
 fn a_size_over_the_limit_is_refused() {
     let mut image = Tools::new().fatbin("90", "");
     image[16 + 56..][..8].copy_from_slice(&u64::MAX.to_le_bytes());
