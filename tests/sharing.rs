@@ -196,13 +196,18 @@ fn a_pause_stops_a_running_twin() {
     let mut tenant = house.start("t", "--sms 8 --class batch", "tenant");
     // One launch of about 0.6 s.
     assert_eq!(tenant.ask("relay 1 1 4000000"), "launched");
+    assert_pauses(&house, &mut tenant, || _ = house.smcc("set t --sms 100"));
+}
+
+/// The tenant has under a second's work left.
+fn assert_pauses(house: &House, tenant: &mut Tenant, meanwhile: impl FnOnce()) {
     house.smcc("pause t");
     let is_done = AtomicBool::new(false);
     scope(|scope| {
         scope.spawn(|| (assert_eq!(tenant.hear(), "ok"), is_done.store(true, Relaxed)));
         sleep(Duration::from_millis(1500));
         let has_run_on = is_done.load(Relaxed);
-        house.smcc("set t --sms 100");
+        meanwhile();
         house.smcc("resume t");
         assert!(!has_run_on);
     });
@@ -213,40 +218,34 @@ fn a_pause_stops_a_running_twin() {
 fn a_running_twin_shrinks_whatever_call_its_program_is_in() {
     let house = House::new();
     for mps in ["auto", "off"] {
+        let mut tenant = house.start("t", &format!("--sms 64 --route twin --mps {mps}"), "tenant");
+        // This makes the smaller fence.
+        house.smcc("set t --sms 33");
+        assert_eq!(tenant.ask("census"), "sms 33");
         for call in "download upload rows pageable free free_host launch new_kernel".split(' ') {
-            let mut tenant =
-                house.start("t", &format!("--sms 64 --route twin --mps {mps}"), "tenant");
-            // The second time, the fence has been made.
-            for _ in 0..2 {
-                assert_eq!(tenant.ask(&format!("block {call} 4000000")), "launched");
-                house.smcc("set t --sms 33");
-                assert_eq!(tenant.hear(), "ok");
-                tenant.ask("census");
-                house.smcc("set t --sms 64");
-            }
-            let report = tenant.report();
-            assert_eq!(report.of("relay")["overstayed_launches"], 0, "{call}, MPS {mps}");
+            house.smcc("set t --sms 64");
+            assert_eq!(tenant.ask(&format!("block {call} 4000000")), "launched");
+            house.smcc("set t --sms 33");
+            assert_eq!(tenant.hear(), "ok");
         }
+        assert_eq!(tenant.report().of("relay")["overstayed_launches"], 0, "MPS {mps}");
     }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_newcomer_has_all_the_sms_that_a_running_twin_has_left() {
+fn a_running_twin_whose_new_fence_has_to_wait_still_pauses() {
     let house = House::new();
-    let mut tenant = house.start("t", "--sms 132 --route twin", "tenant");
-    // One launch, of about 2.5 s at the new size.
-    assert_eq!(tenant.ask("block download 30000000"), "launched");
-    house.smcc("set t --sms 16");
-    let is_done = AtomicBool::new(false);
-    scope(|scope| {
-        scope.spawn(|| (assert_eq!(tenant.hear(), "ok"), is_done.store(true, Relaxed)));
-        let mut newcomer = house.start("n", "--sms 116", "stock");
-        assert_eq!(newcomer.ask("meet"), "ok");
-        sleep(Duration::from_millis(500));
-        assert!(!is_done.load(Relaxed), "the newcomer has waited for the twin to end");
-    });
-    assert_eq!(tenant.report().of("relay")["overstayed_launches"], 0);
+    for (sms, overstays) in [(8, 1), (64, 0)] {
+        let mut tenant = house.start("t", "--sms 16 --route twin", "tenant");
+        // One launch of about 0.4 s. The next one needs the new fence.
+        assert_eq!(tenant.ask("block launch 5000000"), "launched");
+        house.smcc(&format!("set t --sms {sms}"));
+        sleep(Duration::from_millis(100));
+        assert_pauses(&house, &mut tenant, || ());
+        assert_eq!(tenant.ask("census"), format!("sms {sms}"));
+        assert_eq!(tenant.report().of("relay")["overstayed_launches"], overstays);
+    }
 }
 
 #[test]

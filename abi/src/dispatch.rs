@@ -43,13 +43,6 @@ pub struct Queue {
 
 impl Queue {
     pub const RANKS_OFFSET: usize = offset_of!(Self, ranks);
-
-    /// The ranks with which any gate is shut on every SM but `sms`. Workers leave these as they were.
-    pub fn ranks_for(sms: &[u32]) -> [u32; SM_SLOTS] {
-        let mut ranks = [1 << 30; SM_SLOTS];
-        sms.iter().for_each(|&it| ranks[it as usize % SM_SLOTS] = 0);
-        ranks
-    }
 }
 
 /// One parameter that a twin has after the original's. PTX names it `__smcc_<name>`.
@@ -249,15 +242,6 @@ impl Dispatch {
     pub fn plan_crew(self, room: Room) -> (u32, Self) {
         let mut dispatch = Self { dealt: 0, last_sm: room.last_sm, ..self };
         (dispatch.seat(room), dispatch)
-    }
-
-    /// The same, for a crew on the whole GPU whose queue has [`Queue::ranks_for`] some of the SMs.
-    /// The rest are other tenants', so a worker that finds no seat leaves at once.
-    pub fn plan_stand_in(self, [sms, gpu_sms]: [u32; 2], workers_per_sm: u32) -> (u32, Self) {
-        let room =
-            Room { partition_sms: sms, fence_sms: gpu_sms, last_sm: u32::MAX, workers_per_sm };
-        let (workers, dispatch) = self.plan_crew(room);
-        (workers, Self { crew: 0, ..dispatch })
     }
 
     fn plan_loop(&mut self, polls: bool, room: Room) -> u32 {

@@ -55,7 +55,7 @@ pub enum Event {
     Stray,
     /// A launch was also given a neighbour's SMs.
     Borrowed,
-    /// A launch could get no new crew, and went on where the tenant no longer holds the SMs.
+    /// A launch that was in flight went on where the tenant no longer holds the SMs.
     Overstay,
     /// A launch was of the kernel's probed copy.
     Probed,

@@ -9,7 +9,6 @@
 //! | `<id>/` | A tenant's own files, with a [`Shelf`] for each probe. It lives while any process holds its [`Lease`] |
 //! | `smcc-mps-*/` | The pipes and logs of a private MPS daemon, which `smcc run` starts |
 
-mod atlas;
 mod folder;
 mod roster;
 mod shelf;
@@ -18,7 +17,6 @@ mod store;
 mod units;
 mod view;
 
-pub use self::atlas::{Atlas, Numbering};
 pub use self::folder::{VARIABLE, default_folder, make_private};
 pub use self::roster::{Domain, Gpu, Holding, Request, Roster, Tenant};
 pub use self::shelf::{Assignment, Drawer, Label, Numbered, Outline, Shelf};

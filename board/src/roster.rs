@@ -3,14 +3,13 @@
 use serde::{Deserialize, Serialize};
 use smcc_abi::settings::{Size, Terms};
 
-use crate::{Atlas, Error, Layout, MAX_GPUS, MAX_TENANTS, Result, Units};
+use crate::{Error, Layout, MAX_GPUS, MAX_TENANTS, Result, Units};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
     /// Every GPU that a tenant has had. Its place here is its place in the signals.
     pub gpus: Vec<Gpu>,
     pub tenants: Vec<Tenant>,
-    pub(crate) atlases: Vec<Atlas>,
     /// The last id or generation given out.
     serial: u32,
     /// Tells this roster from another machine's, or from an earlier one, which has the same ids.

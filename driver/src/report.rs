@@ -164,7 +164,7 @@ impl Kernel {
             ),
             (
                 self.overstayed_launches,
-                "launches could get no new crew, and ended on their old SMs",
+                "launches were in flight at a resize, and ended on their old SMs",
             ),
             (self.stray_workers, "workers ran on the fence's spare SMs"),
         ]

@@ -53,15 +53,20 @@ impl Fences {
     pub fn site(&self, units: Units) -> Site {
         let mut made = self.made.lock();
         let known = made.extract_if(.., |it| it.units == units).next();
-        let fence = known.unwrap_or_else(|| self.uncached(units));
+        let fence = known.unwrap_or_else(|| {
+            let (smids, green, turn) = Default::default();
+            let (sms, groups) = (self.layout().sms(units), self.groups.clone());
+            Arc::new(Fence { units, sms, smids, groups, green, turn })
+        });
         made.push(fence.clone());
         Site { sms: fence.sms, fence }
     }
 
-    pub fn uncached(&self, units: Units) -> Arc<Fence> {
-        let (smids, green, turn) = Default::default();
-        let (sms, groups) = (self.layout().sms(units), self.groups.clone());
-        Arc::new(Fence { units, sms, smids, groups, green, turn })
+    /// The largest of those that have been made, and have no units but these.
+    pub fn made_within(&self, units: Units) -> Option<Site> {
+        let made = self.made.lock();
+        let within = made.iter().filter(|it| it.is_made() && (it.units - units).is_empty());
+        within.max_by_key(|it| it.sms).map(|it| Site { sms: it.sms, fence: it.clone() })
     }
 
     /// Lets go of the oldest, where too many are idle. That may wait for the GPU.

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smcc_abi::dispatch::Queue;
-
 use crate::cuda::{Result, Status, Stream};
 use crate::fence::Fence;
 use crate::graveyard::Graveyard;
@@ -18,7 +16,6 @@ pub struct Track {
     pub priority: i32,
     /// The stream's launches never overlap, so one queue serves them all.
     queue: Option<Pooled<u64>>,
-    gated_queue: Option<Pooled<u64>>,
     /// The last book from which a crew in this stream has had a ticket.
     book: Option<Arc<Pooled<Book>>>,
 }
@@ -28,8 +25,7 @@ struct Owned(Stream);
 impl Track {
     /// Takes over `stream`, which is inside `fence`.
     pub fn new(stream: Stream, fence: &Arc<Fence>, priority: i32) -> Self {
-        let (queue, gated_queue, book) = Default::default();
-        Self { stream: Owned(stream), fence: fence.clone(), priority, queue, gated_queue, book }
+        Self { stream: Owned(stream), fence: fence.clone(), priority, queue: None, book: None }
     }
 
     pub fn stream(&self) -> Stream {
@@ -43,14 +39,6 @@ impl Track {
     pub fn queue(&mut self, partition: &Partition) -> Result<u64> {
         self.queue = self.queue.take().or_else(|| partition.spare_queue());
         self.queue.as_deref().copied().ok_or(Status::NOT_READY)
-    }
-
-    /// A queue that seats the next crew's workers on `sms` alone.
-    pub fn queue_for(&mut self, partition: &Partition, sms: &[u32]) -> Result<u64> {
-        self.gated_queue = self.gated_queue.take().or_else(|| partition.gated_queues.take());
-        let queue = self.gated_queue.as_deref().copied().ok_or(Status::NOT_READY)?;
-        let ranks = Queue::ranks_for(sms).map(u32::to_ne_bytes);
-        self.stream().send(queue + Queue::RANKS_OFFSET as u64, ranks.as_flattened()).map(|()| queue)
     }
 
     /// Keeps `book` from being used again while a crew that is launched now may look into it. A

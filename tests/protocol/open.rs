@@ -1,10 +1,10 @@
 //! One open launch, under a host that resizes, pauses, recalls and throttles at random, and adds
-//! crews by the steward's rule, and stand-ins at any time.
+//! crews by the steward's rule.
 
 use std::mem::offset_of;
 
 use fastrand::Rng;
-use smcc_abi::dispatch::{Dispatch, Queue, Room, SM_SLOTS};
+use smcc_abi::dispatch::{Dispatch, Room};
 use smcc_abi::steering::{Desk, Lookout};
 
 use super::{
@@ -22,21 +22,15 @@ const DESK: u64 = 512;
 const POSTS: u32 = 2;
 /// A bit at which crews only rest.
 const PRESSED: u32 = 1 << POSTS;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Crew,
-    StandIn,
-    Reserve,
-}
+const HEEDS_ALL: u32 = 0xFFFF;
+const HEEDS_NOTHING: u32 = 0;
 
 struct Host<'s> {
     subject: &'s Subject<'s>,
     plan: Dispatch,
     /// For each post, the generation of the last crew sent there.
     sent: [Option<u32>; POSTS as usize],
-    /// Each with the ranks that it started with.
-    queues: Vec<(u64, [u32; SM_SLOTS])>,
+    queues: Vec<u64>,
     /// How many more times the orders change.
     changes: u32,
     is_finished: bool,
@@ -54,7 +48,7 @@ pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
 
     // First a crew whose SMs are taken from the start.
     gpu.memory.set_word(TAKEN, 1);
-    let refused = vec![host.crew(0, Role::Crew, &mut gpu)];
+    let refused = vec![host.crew(0, HEEDS_ALL, &mut gpu)];
     gpu.run(refused)?;
     check(output(&gpu.memory, 0).all(|(threads, _)| threads == 0), "a crew did not give way")?;
 
@@ -62,10 +56,7 @@ pub fn explore(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), String> {
     gpu.run_under(Vec::new(), |gpu, launches| host.act(gpu, launches))?;
     host.fault.map_or(Ok(()), |it| check(false, it))?;
     check(has_run_once(&gpu.memory), "a block did not run exactly once")?;
-    for &(queue, ranks) in &host.queues {
-        flip_ranks(&mut gpu.memory, queue, ranks);
-        check(is_reset(&gpu.memory, queue), "a queue was not reset")?;
-    }
+    check(host.queues.iter().all(|&it| is_reset(&gpu.memory, it)), "a queue was not reset")?;
     let is_inside = |(_, sm)| sm < room.partition_sms;
     check(output(&gpu.memory, 0).all(is_inside), "blocks ran on the wrong SMs")
 }
@@ -78,7 +69,7 @@ pub fn explore_reserve(subject: &Subject<'_>, rng: &mut Rng) -> Result<(), Strin
     let (steps, mut bursts) = (host.plan.steps, 0);
     gpu.memory.set_word(TICKETS, steps - 1);
     gpu.memory.set_word(TICKETS + 4, steps);
-    let reserve = vec![host.crew(0, Role::Reserve, &mut gpu)];
+    let reserve = vec![host.crew(0, HEEDS_NOTHING, &mut gpu)];
     gpu.run_under(reserve, |gpu, _| {
         bursts += 1;
         if bursts == BURSTS {
@@ -130,30 +121,25 @@ impl<'s> Host<'s> {
                 [GENERATION, notice(post), TAKEN].map(|it| gpu.memory.word(it));
             let lacks = self.sent[post as usize] != Some(generation) || notice == 1;
             if lacks && !self.is_finished && taken >> post & 1 == 0 && gpu.rng.u32(..20) == 0 {
-                let role = if gpu.rng.u32(..3) == 0 { Role::StandIn } else { Role::Crew };
-                launches.push(self.crew(post, role, gpu));
+                launches.push(self.crew(post, HEEDS_ALL, gpu));
             }
         }
         !self.is_finished
     }
 
-    fn crew(&mut self, post: u32, role: Role, gpu: &mut Gpu) -> Launch<'s> {
-        let Gpu { memory, rng, room, .. } = gpu;
+    fn crew(
+        &mut self,
+        post: u32,
+        heeds: u32,
+        Gpu { memory, rng, room, .. }: &mut Gpu,
+    ) -> Launch<'s> {
         let (queue, generation) =
             (REGION * (1 + self.queues.len() as u64), memory.word(GENERATION));
-        let ((workers, plan), ranks) = if role == Role::StandIn {
-            let (sizes, sms) = ([room.partition_sms, room.fence_sms], 0..room.partition_sms);
-            let ranks = Queue::ranks_for(&Vec::from_iter(sms));
-            (self.plan.plan_stand_in(sizes, room.workers_per_sm), ranks)
-        } else {
-            (self.plan.plan_crew(*room), [0; SM_SLOTS])
-        };
-        // None of a stand-in's workers need find a seat.
-        self.sent[post as usize] = (role != Role::StandIn).then_some(generation);
-        self.queues.push((queue, ranks));
+        self.queues.push(queue);
+        self.sent[post as usize] = Some(generation);
         add_queue(memory, queue);
-        flip_ranks(memory, queue, ranks);
         memory.set_word(notice(post), 0);
+        let (workers, plan) = self.plan.plan_crew(*room);
         let dispatch = Dispatch {
             queue,
             tickets: TICKETS,
@@ -163,7 +149,7 @@ impl<'s> Host<'s> {
             generation_at: GENERATION,
             strays: STRAYS,
             generation,
-            heeds: if role == Role::Reserve { 0 } else { 0xFFFF },
+            heeds,
             yields: 1 << post,
             notice: post,
             serial: self.queues.len() as u32,
@@ -174,12 +160,6 @@ impl<'s> Host<'s> {
         let mut launch = self.subject.launch([workers, 1, 1], dispatch, OUTPUT);
         rng.shuffle(&mut launch.waiting);
         launch
-    }
-}
-
-fn flip_ranks(memory: &mut Memory, queue: u64, ranks: [u32; SM_SLOTS]) {
-    for (address, rank) in (queue + Queue::RANKS_OFFSET as u64..).step_by(4).zip(ranks) {
-        memory.set_word(address, memory.word(address) ^ rank);
     }
 }
 

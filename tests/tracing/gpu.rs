@@ -99,7 +99,7 @@ fn a_twin_that_is_resized_as_it_runs_is_one_launch() {
     folder.command(SMCC, flags).arg(fixture("tracing/resized.cu")).succeed();
     let _alone = GPU.write();
     for api in ["driver", "runtime"] {
-        let options = "trace --each --name t --sms 8 --route twin --mps off";
+        let options = "trace --each --name t --sms 64 --route twin --mps off";
         let traced = record(&folder, options, &format!("./program {api} {SMCC}"));
         traced.assert_no_warning();
         assert_eq!(traced.rows("kernels", "name calls"), ["dawdle 1"], "{api}: {}", traced.stderr);

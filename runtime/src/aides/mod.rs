@@ -3,7 +3,6 @@
 
 mod census;
 mod gauge;
-mod survey;
 
 use std::ffi::CString;
 
@@ -11,7 +10,6 @@ use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHA
 
 pub use self::census::Census;
 pub use self::gauge::{Gauge, Reading};
-pub use self::survey::survey_if_wanted;
 use crate::cuda::{Device, Function, Geometry, Module, Packed, Result, Status, Stream, api};
 
 pub struct Aides {

@@ -37,14 +37,10 @@ impl Stream {
 
     /// Copies to the device, and waits.
     pub fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.send(address, bytes).and_then(|()| self.synchronize())
-    }
-
-    /// Copies to the device in its turn. `bytes` must be pageable.
-    pub fn send(self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the driver has read pageable memory by the time that it returns.
+        // SAFETY: `bytes` outlives the copy, which is waited for.
         unsafe { api::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self) }
-            .result()
+            .result()?;
+        self.synchronize()
     }
 }
 

@@ -9,9 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use smcc_abi::dispatch::Queue;
 use smcc_abi::ledger::{self, Record};
-use smcc_board::Numbering;
 
-use crate::aides::{self, Aides};
+use crate::aides::Aides;
 use crate::cuda::{Context, Device, Memory, RelaxedCapture, Result, Status, Stream};
 use crate::fence::{Fences, Site};
 use crate::graveyard::Graveyard;
@@ -25,7 +24,6 @@ use crate::sharing::{self, Profile, Sharing};
 use crate::tenant::Tenant;
 
 const QUEUES_IN_SLAB: usize = 256;
-const GATED_QUEUES: usize = 32;
 /// At the start nothing of the program's is in the way, but without MPS others have their turns.
 const FIRST_CENSUS: Duration = Duration::from_secs(2);
 
@@ -43,8 +41,6 @@ pub struct Partition {
     top_priority: AtomicI32,
     /// A queue resets itself, so it can serve any series of launches that never overlap.
     queues: Pool<u64>,
-    /// For stand-ins, which leave ranks that other crews could not use.
-    pub gated_queues: Pool<u64>,
     slabs: Mutex<Vec<Memory>>,
     pub sharing: Sharing,
     pub aides: Aides,
@@ -75,15 +71,13 @@ impl Partition {
         let primary = Primary { device, context: device.retain_primary()? };
         let partition = primary.context.enter(|| {
             let (aides, fences) = (Aides::load(device)?, Fences::new(device)?);
-            let numbering = Numbering { gpu: holding.gpu, is_under_mps: device.is_under_mps() };
-            aides::survey_if_wanted(tenant, numbering, device, &fences);
             let told = Site { sms: holding.sms, ..fences.site(holding.units) };
             let told = aides.census.trim(told, FIRST_CENSUS);
             let stream = told.fence.stream(0)?;
-            let made = Sharing::new(tenant, device, numbering, stream)
+            let made = Sharing::new(tenant, device, holding.gpu, stream)
                 .and_then(|sharing| Ok((sharing, slab(stream)?)));
             stream.destroy();
-            let (sharing, (slab, mut queues)) = made?;
+            let (sharing, (slab, queues)) = made?;
             let (natives, lanes, graveyard, top_priority) = Default::default();
             Ok(Arc::new(Self {
                 tenant: tenant.clone(),
@@ -94,7 +88,6 @@ impl Partition {
                 lanes,
                 graveyard,
                 top_priority,
-                gated_queues: Pool::of(queues.drain(..GATED_QUEUES)),
                 queues: Pool::of(queues),
                 slabs: Mutex::new(vec![slab]),
                 sharing,

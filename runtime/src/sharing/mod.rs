@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use smcc_abi::steering::Lookout;
-use smcc_board::{Activity, Board, GpuSignals, Numbering, Signals};
+use smcc_board::{Activity, Board, GpuSignals, Signals};
 
 pub use self::backlog::{await_open_launches, await_running_launches, await_stream};
 use self::call::Call;
@@ -52,9 +52,8 @@ pub struct Sharing {
     sharers: AtomicU32,
     signals: &'static Signals,
     on_device: Shared,
-    /// It has the GPU's place on the board.
-    numbering: Numbering,
-    /// The tenant's.
+    /// The GPU's place on the board, and the tenant's.
+    gpu: usize,
     slot: usize,
     /// In bytes a nanosecond.
     bandwidth: f64,
@@ -63,12 +62,7 @@ pub struct Sharing {
 
 impl Sharing {
     /// `stream` has nothing in it.
-    pub fn new(
-        tenant: &Arc<Tenant>,
-        device: Device,
-        numbering: Numbering,
-        stream: Stream,
-    ) -> Result<Self> {
+    pub fn new(tenant: &Arc<Tenant>, device: Device, gpu: usize, stream: Stream) -> Result<Self> {
         // A mapping of its own, since the driver unpins one with the context that pinned it.
         let board = Board::open(tenant.board.folder().into()).or(Err(Status::NOT_FOUND))?;
         let slot = tenant.first().ok_or(Status::NOT_FOUND)?.slot;
@@ -79,14 +73,14 @@ impl Sharing {
             stances: Stances::default(),
             call: Call::new()?,
             office: Office::default(),
-            watchman: Watchman::start(tenant, numbering.gpu, slot)?,
+            watchman: Watchman::start(tenant, gpu, slot)?,
             books: Pool::of([]),
             lookout,
             crews: AtomicU32::new(1),
             sharers: AtomicU32::new(1),
             signals: board.signals,
             on_device: cuda::share(board.signals)?,
-            numbering,
+            gpu,
             slot,
             bandwidth: device.bandwidth()?,
             cycles_per_microsecond: device.cycles_per_microsecond()?,
@@ -94,7 +88,7 @@ impl Sharing {
     }
 
     fn gpu(&self) -> &'static GpuSignals {
-        &self.signals.gpus[self.numbering.gpu]
+        &self.signals.gpus[self.gpu]
     }
 
     fn activity(&self) -> &'static Activity {

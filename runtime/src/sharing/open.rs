@@ -8,9 +8,6 @@
 //! each lender:  guests
 //! later:        the steward's crews, at any post
 //! ```
-//!
-//! No fence can be made while a launch is open. If its home moves to one that has not been made,
-//! a stand-in takes that crew's place: it is launched on the whole GPU, and seated only at home.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +19,7 @@ use smcc_abi::steering::{self, Desk};
 use super::stance::{Post, Stance};
 use super::watchman::Watched;
 use super::{Passage, Profile, backlog};
-use crate::cuda::{Attribute, Result, Status, Stream};
+use crate::cuda::{Attribute, Result, Stream};
 use crate::fence::Site;
 use crate::kernel::Kernel;
 use crate::lane::Lane;
@@ -41,6 +38,8 @@ pub struct OpenLaunch {
     call: TwinCall,
     attributes: Vec<Attribute>,
     plan: Dispatch,
+    /// Where its first crew went.
+    first: Site,
     watched: Arc<Watched>,
     presses: bool,
     /// The id of the program's stream.
@@ -51,14 +50,6 @@ pub struct OpenLaunch {
     sent: (u32, u32),
     has_borrowed: bool,
     fitting: Fitting,
-}
-
-/// Where a crew's workers go, whatever its orders are.
-#[derive(Clone, Copy)]
-struct Seating<'s> {
-    site: &'s Site,
-    workers: u32,
-    plan: Dispatch,
 }
 
 impl OpenLaunch {
@@ -82,6 +73,7 @@ impl OpenLaunch {
         });
         let mut launch = Self {
             plan: call.plan(site).1,
+            first: site.clone(),
             call,
             attributes: attributes.to_vec(),
             watched,
@@ -99,12 +91,12 @@ impl OpenLaunch {
             launch.guest_posts(partition, stance).filter(|_| is_urgent).collect();
         guests.retain(|it| lane.branch(stream, &it.site.fence, *priority).is_ok());
         let queue = lane.queue(partition)?;
-        launch.send(partition, stance, &home, launch.seating(site, queue), stream)?;
+        launch.send(partition, stance, &home, (site, queue, stream))?;
         for post in guests {
             let track = lane.track(&post.site.fence, *priority);
-            _ = track.and_then(|it| launch.add(partition, stance, &post, it));
+            _ = track.and_then(|it| launch.add(partition, stance, (&post, true), it));
         }
-        let (workers, crew) = launch.crew(partition, stance, &home, launch.seating(site, queue));
+        let (workers, crew) = launch.crew(partition, stance, &home, (site, queue));
         let reserve = launch.call.with(site, workers, Dispatch { heeds: 0, yields: 0, ..crew });
         let latch = launch.watched.ticket.desk_address();
         backlog::add(partition.primary.device, &launch.watched);
@@ -144,6 +136,17 @@ impl OpenLaunch {
         self.sent.1 &= !self.desk().take_notices();
     }
 
+    /// Where its own crew is to work. That is at home, but no fence can be made until it has ended.
+    /// Failing one within its home, it stays where it started.
+    pub(super) fn site(&self, partition: &Partition, Stance { home, .. }: &Stance) -> Site {
+        let within = || partition.fences.made_within(home.fence.units);
+        home.fence
+            .is_made()
+            .then(|| home.clone())
+            .or_else(within)
+            .unwrap_or_else(|| self.first.clone())
+    }
+
     /// There are guests only if the home crew has more than one step each.
     pub(super) fn guest_posts<'s>(
         &self,
@@ -165,43 +168,18 @@ impl OpenLaunch {
         &mut self,
         partition: &Partition,
         stance: &Stance,
-        post: &Post<'_>,
+        (post, is_guest): (&Post<'_>, bool),
         track: &mut Track,
     ) -> Result<()> {
         let queue = if post.site.has_spares() { track.queue(partition)? } else { 0 };
         track.hold(&self.watched.ticket.book, &partition.graveyard);
-        self.send(partition, stance, post, self.seating(post.site, queue), track.stream())?;
-        if *post.site != stance.home && !std::mem::replace(&mut self.has_borrowed, true) {
+        self.send(partition, stance, post, (post.site, queue, track.stream()))?;
+        if !is_guest {
+            self.watched.note_stay(post.site.fence.units, stance.view.units);
+        } else if !std::mem::replace(&mut self.has_borrowed, true) {
             self.call.kernel.counter(Event::Borrowed).add(1);
         }
         Ok(())
-    }
-
-    /// A stand-in's workers do not wait for a seat, so the last crew must have had time to leave.
-    pub(super) fn may_stand_in(&self, stance: &Stance) -> bool {
-        let step = self.watched.profile.step_microseconds().unwrap_or(0.0);
-        stance.home_sms.is_some() && stance.since.elapsed().as_micros() as f32 >= 2.0 * step
-    }
-
-    /// Sends a crew home through `track`, which is on the whole GPU.
-    pub(super) fn stand_in(
-        &mut self,
-        partition: &Partition,
-        stance: &Stance,
-        track: &mut Track,
-    ) -> Result<()> {
-        let sms = stance.home_sms.as_ref().and_then(|it| it.get(..stance.home.sms as usize));
-        let queue = track.queue_for(partition, sms.ok_or(Status::NOT_FOUND)?)?;
-        let sizes = [stance.home.sms, track.fence.sms];
-        let (workers, plan) = self.plan.plan_stand_in(sizes, self.call.workers.per_sm);
-        let seating = Seating { site: &stance.home, workers, plan: Dispatch { queue, ..plan } };
-        track.hold(&self.watched.ticket.book, &partition.graveyard);
-        self.send(partition, stance, &stance.home_post(), seating, track.stream())
-    }
-
-    fn seating<'s>(&self, site: &'s Site, queue: u64) -> Seating<'s> {
-        let (workers, plan) = self.plan.plan_crew(site.room(self.call.workers.per_sm));
-        Seating { site, workers, plan: Dispatch { queue, ..plan } }
     }
 
     fn send(
@@ -209,11 +187,10 @@ impl OpenLaunch {
         partition: &Partition,
         stance: &Stance,
         post: &Post<'_>,
-        seating: Seating<'_>,
-        stream: Stream,
+        (site, queue, stream): (&Site, u64, Stream),
     ) -> Result<()> {
-        let (workers, crew) = self.crew(partition, stance, post, seating);
-        self.call.with(seating.site, workers, crew).launch(&self.attributes, stream)?;
+        let (workers, crew) = self.crew(partition, stance, post, (site, queue));
+        self.call.with(site, workers, crew).launch(&self.attributes, stream)?;
         let sent = if self.sent.0 == stance.generation { self.sent.1 } else { 0 };
         self.sent = (stance.generation, sent | 1 << post.notice());
         Ok(())
@@ -224,12 +201,14 @@ impl OpenLaunch {
         Partition { sharing, .. }: &Partition,
         Stance { view, generation, .. }: &Stance,
         post: &Post<'_>,
-        Seating { workers, plan, .. }: Seating<'_>,
+        (site, queue): (&Site, u64),
     ) -> ([u32; 3], Dispatch) {
         let cost = |share| steering::cost(self.call.geometry.threads(), sharing.allowance(share));
         let calm_cost = view.bandwidth.map_or(0, |it| cost(it.fraction()));
         let is_pressed = view.gives_way() && self.presses;
+        let (workers, plan) = self.plan.plan_crew(site.room(self.call.workers.per_sm));
         let dispatch = Dispatch {
+            queue,
             tickets: self.watched.ticket.word_address(),
             desk: self.watched.ticket.desk_address(),
             lookout: sharing.lookout.address,

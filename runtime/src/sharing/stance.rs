@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Once};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use smcc_abi::settings::Class;
@@ -25,9 +25,6 @@ pub struct Stance {
     pub home: Site,
     /// Its own units and all its lenders', if it has any.
     pub wide: Option<Site>,
-    /// Its home's SMs, as the whole GPU numbers them.
-    pub(super) home_sms: Option<Vec<u32>>,
-    pub(super) since: Instant,
     lenders: Vec<(Neighbour, Site)>,
     furnished: Once,
 }
@@ -60,8 +57,13 @@ impl Stance {
         let _relaxed = RelaxedCapture::begin();
         let Partition { tenant, fences, aides, sharing, .. } = partition;
         let roster = tenant.board.roster().ok()?;
-        let view = roster.view(tenant.id, sharing.numbering.gpu)?;
-        let mut home = Site { sms: view.sms, ..fences.site(view.units) };
+        let view = roster.view(tenant.id, sharing.gpu)?;
+        let mut home = fences.site(view.units);
+        // Under MPS a process's SMs are numbered as they come into use. So with guests at work, a
+        // twin could not tell which at home are spares.
+        if view.class != Class::Batch || view.lenders().next().is_none() {
+            home.sms = view.sms;
+        }
         if home.fence.is_made() {
             home = aides.census.trim(home, CENSUS);
         }
@@ -71,18 +73,8 @@ impl Stance {
         let lenders: Vec<_> = view.lenders().map(|it| (*it, fences.site(it.units))).collect();
         let lent: Units = view.lenders().map(|it| it.units).collect();
         let wide = (!lent.is_empty()).then(|| fences.site(view.units | lent));
-        let home_sms = roster.sms_of(sharing.numbering, view.units);
-        let (generation, since) = (roster.tenant(tenant.id)?.generation, Instant::now());
-        Some(Self {
-            generation,
-            view,
-            home,
-            wide,
-            home_sms,
-            since,
-            lenders,
-            furnished: Once::new(),
-        })
+        let generation = roster.tenant(tenant.id)?.generation;
+        Some(Self { generation, view, home, wide, lenders, furnished: Once::new() })
     }
 
     /// Makes the fences to which the steward may send crews. For the program's threads only, since
@@ -131,7 +123,7 @@ impl Stance {
         patient.map(|(_, site)| self.post(site))
     }
 
-    fn post<'s>(&self, site: &'s Site) -> Post<'s> {
+    pub fn post<'s>(&self, site: &'s Site) -> Post<'s> {
         // A GPU that gives turns moves on only when nothing of this process is left on it.
         let hush = if self.view.takes_turns() { HUSH } else { 0 };
         Post { site, yields: if self.view.gives_way() { site.fence.units.0 | hush } else { 0 } }

@@ -145,21 +145,17 @@ impl Steward<'_> {
         for launch in self.launches.iter_mut().filter(|it| it.desk().has_started()) {
             launch.hear(partition);
             launch.refit(partition, stance);
+            let (own, taken) =
+                (launch.site(partition, stance), partition.sharing.gpu().taken.load(SeqCst));
             let posts =
-                [stance.home_post()].into_iter().chain(launch.guest_posts(partition, stance));
-            let taken = partition.sharing.gpu().taken.load(SeqCst);
+                [stance.post(&own)].into_iter().chain(launch.guest_posts(partition, stance));
             for post in posts.filter(|it| it.yields & taken == 0 && !stance.view.is_paused) {
-                is_borrowing |= *post.site != stance.home;
-                if !launch.lacks(stance, &post) {
-                    continue;
-                }
-                // What fails now is tried again at the next look.
-                if post.site.fence.is_made() {
+                let is_guest = *post.site != own;
+                is_borrowing |= is_guest;
+                if launch.lacks(stance, &post) {
+                    // What fails now is tried again at the next look.
                     let track = track_for(&mut self.tracks, launch, &post.site.fence);
-                    _ = track.and_then(|it| launch.add(partition, stance, &post, it));
-                } else if launch.may_stand_in(stance) {
-                    let track = track_for(&mut self.tracks, launch, &partition.fences.whole_gpu());
-                    _ = track.and_then(|it| launch.stand_in(partition, stance, it));
+                    _ = track.and_then(|it| launch.add(partition, stance, (&post, is_guest), it));
                 }
             }
         }

@@ -71,10 +71,14 @@ impl Watchman {
 impl Watched {
     /// Lets the reserve start. The tenant now holds `held`.
     fn release(&self, held: Units) {
-        if self.ticket.desk().latch.fetch_or(Desk::RELEASED, SeqCst) & Desk::FINISHED == 0
-            && !(self.units - held).is_empty()
-            && !self.has_overstayed.swap(true, Relaxed)
-        {
+        if self.ticket.desk().latch.fetch_or(Desk::RELEASED, SeqCst) & Desk::FINISHED == 0 {
+            self.note_stay(self.units, held);
+        }
+    }
+
+    /// A crew of its own has gone to `units`.
+    pub fn note_stay(&self, units: Units, held: Units) {
+        if !(units - held).is_empty() && !self.has_overstayed.swap(true, Relaxed) {
             self.kernel.counter(Event::Overstay).add(1);
         }
     }
@@ -113,12 +117,14 @@ impl Beat {
         view: Option<&View>,
     ) {
         let (desk, held) = (launch.ticket.desk(), view.map_or(launch.units, |it| it.units));
+        // Units that it has lost may be taken for ever.
+        let yields = launch.yields & !(launch.units - held).0;
         if desk.latch.load(SeqCst) & Desk::RELEASED != 0 {
             // The reserve may have come to overstay since.
             launch.release(held);
         } else if !desk.may_be_deserted() {
             *idle = Duration::ZERO;
-        } else if taken & launch.yields == 0 && view.is_none_or(|it| !it.is_paused) {
+        } else if taken & yields == 0 && view.is_none_or(|it| !it.is_paused) {
             *idle += tick;
             // A new crew may find no room until the steps of the last have ended.
             let step = launch.profile.step_microseconds().unwrap_or(0.0);
