@@ -219,9 +219,6 @@ fn a_running_twin_shrinks_whatever_call_its_program_is_in() {
     let house = House::new();
     for mps in ["auto", "off"] {
         let mut tenant = house.start("t", &format!("--sms 64 --route twin --mps {mps}"), "tenant");
-        // This makes the smaller fence.
-        house.smcc("set t --sms 33");
-        assert_eq!(tenant.ask("census"), "sms 33");
         for call in "download upload rows pageable free free_host launch new_kernel".split(' ') {
             house.smcc("set t --sms 64");
             assert_eq!(tenant.ask(&format!("block {call} 4000000")), "launched");
@@ -236,15 +233,16 @@ fn a_running_twin_shrinks_whatever_call_its_program_is_in() {
 #[ignore = "needs a GPU"]
 fn a_running_twin_whose_new_fence_has_to_wait_still_pauses() {
     let house = House::new();
-    for (sms, overstays) in [(8, 1), (64, 0)] {
-        let mut tenant = house.start("t", "--sms 16 --route twin", "tenant");
-        // One launch of about 0.4 s. The next one needs the new fence.
+    let cases = [("--class batch", 8, 0), ("--class batch", 64, 0), ("--bandwidth 90%", 8, 1)];
+    for (options, sms, overstays) in cases {
+        let mut tenant = house.start("t", &format!("--sms 16 {options}"), "tenant");
+        // One launch of 0.4 to 0.8 s. The next one needs the new fence.
         assert_eq!(tenant.ask("block launch 5000000"), "launched");
         house.smcc(&format!("set t --sms {sms}"));
         sleep(Duration::from_millis(100));
         assert_pauses(&house, &mut tenant, || ());
         assert_eq!(tenant.ask("census"), format!("sms {sms}"));
-        assert_eq!(tenant.report().of("relay")["overstayed_launches"], overstays);
+        assert_eq!(tenant.report().of("relay")["overstayed_launches"], overstays, "{options}");
     }
 }
 

@@ -71,6 +71,9 @@ pub fn run(machine: &Machine, _: &Options, findings: &mut Findings) -> Result<()
             target.must(AtMost(50.0)).goal(AtMost(20.0))
         }));
     }
+    drop(job);
+    let report = &machine.take_reports()[NAME];
+    ensure!(report["kernels"][0]["overstayed_launches"] == 0, "a new crew went to the old SMs");
     Ok(())
 }
 

@@ -54,6 +54,15 @@ impl Layout {
         best.or(Some(rest).filter(fits))
     }
 
+    /// The first and the last 1, 2, 4 or more groups of `held`. Whichever of those a shrink keeps,
+    /// they include one of these sets that is over half as large.
+    pub fn retreats(&self, held: Units) -> Vec<Units> {
+        let groups = Vec::from_iter((held - self.rest()).iter().map(|it| Units(1 << it)));
+        let counts = (0..).map(|it| 1 << it).take_while(|&it| it <= groups.len());
+        let ends = counts.flat_map(|it| [&groups[..it], &groups[groups.len() - it..]]);
+        ends.map(|it| it.iter().copied().collect()).filter(|&it| it != held).collect()
+    }
+
     /// One set of each shape that has a group in it.
     ///
     /// The driver deals groups out to the GPCs in turn, and short kernels run a fifth faster on a set
@@ -139,6 +148,19 @@ pub(crate) mod tests {
     fn shares_round_down() {
         let sms = |text: &str| H100.count(text.parse().unwrap());
         assert_eq!(["25%", "50%", "100%", "5%", "0.1%", "33"].map(sms), [32, 64, 132, 6, 1, 33]);
+    }
+
+    #[test]
+    fn every_shrink_has_a_retreat() {
+        let groups = |it: Units| (it - H100.rest()).iter().count();
+        for before in 9..=132 {
+            let held = H100.choose(before, H100.all(), Units::default()).unwrap();
+            for after in (1..before).flat_map(|it| H100.choose(it, H100.all(), held)) {
+                let within = H100.retreats(held).into_iter().filter(|&it| (it - after).is_empty());
+                let best = within.map(groups).max().unwrap_or(0);
+                assert!(after == held || 2 * best > groups(after & held), "{held:?} to {after:?}");
+            }
+        }
     }
 
     #[test]

@@ -179,6 +179,9 @@ impl Placement<'_> {
         let has_waves = geometry.blocks() > (stance.home.sms * workers.per_sm).into();
         let is_open =
             is_steerable && (stance.view.bandwidth.is_some() || has_waves && self.may_be_long());
+        if is_open {
+            stance.furnish_retreats(partition);
+        }
         let traffic = if is_open { Traffic::Metered } else { Traffic::Unknown };
         let job = Job { reach, traffic, is_timed: is_steerable && has_waves, kind: Kind::Twin };
         self.passage.run(job, |lane, site, stream| {

@@ -109,6 +109,22 @@ fn a_twins_crews_are_one_launch_and_a_resize_is_marked() {
 }
 
 #[test]
+fn a_twin_in_flight_at_a_shrink_is_reported_only_if_it_has_no_retreat() {
+    let rig = rig();
+    for (options, overstays) in [("--route twin", false), ("--bandwidth 90%", true)] {
+        rig.write("launches.log", "");
+        let orders = "module,kernels.fatbin run,add,100000 wait finish";
+        let running = Running::start(
+            &mut rig.record(&format!("{TENANT} --name t --sms 64 {options}"), orders),
+        );
+        rig.smcc("set t --sms 24").succeed();
+        eventually(|| launched(&rig) > 2);
+        let stderr = running.end().stderr;
+        assert_eq!(stderr.contains("ended on their old SMs"), overstays, "{stderr}");
+    }
+}
+
+#[test]
 fn borrowing_and_giving_way_are_marked_as_the_board_shows_them() {
     let rig = Rig::new();
     let _neighbour = rig.admit("--device 0 --mps off --sms 16 --class latency");

@@ -139,12 +139,10 @@ impl OpenLaunch {
     /// Where its own crew is to work. That is at home, but no fence can be made until it has ended.
     /// Failing one within its home, it stays where it started.
     pub(super) fn site(&self, partition: &Partition, Stance { home, .. }: &Stance) -> Site {
-        let within = || partition.fences.made_within(home.fence.units);
-        home.fence
-            .is_made()
-            .then(|| home.clone())
-            .or_else(within)
-            .unwrap_or_else(|| self.first.clone())
+        if home.fence.is_made() {
+            return home.clone();
+        }
+        partition.fences.made_within(home.fence.units).unwrap_or_else(|| self.first.clone())
     }
 
     /// There are guests only if the home crew has more than one step each.

@@ -1,11 +1,11 @@
 //! What the roster means for this partition now.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use smcc_abi::settings::Class;
+use smcc_abi::settings::{Class, Routing};
 use smcc_abi::steering::HUSH;
 use smcc_board::{Neighbour, Units, View};
 
@@ -27,6 +27,7 @@ pub struct Stance {
     pub wide: Option<Site>,
     lenders: Vec<(Neighbour, Site)>,
     furnished: Once,
+    retreats: OnceLock<Vec<Site>>,
 }
 
 /// Where one crew of an open launch works.
@@ -74,7 +75,8 @@ impl Stance {
         let lent: Units = view.lenders().map(|it| it.units).collect();
         let wide = (!lent.is_empty()).then(|| fences.site(view.units | lent));
         let generation = roster.tenant(tenant.id)?.generation;
-        Some(Self { generation, view, home, wide, lenders, furnished: Once::new() })
+        let (furnished, retreats) = (Once::new(), OnceLock::new());
+        Some(Self { generation, view, home, wide, lenders, furnished, retreats })
     }
 
     /// Makes the fences to which the steward may send crews. For the program's threads only, since
@@ -89,6 +91,17 @@ impl Stance {
             found.filter(|it| *it != self.home).inspect(|it| partition.record(it));
             partition.fences.retire_idle();
         });
+    }
+
+    /// Likewise, those into which open launches can go at a shrink. They take memory, so they are
+    /// only for a tenant that is meant to be steered.
+    pub fn furnish_retreats(&self, Partition { tenant, fences, .. }: &Partition) {
+        if self.view.class == Class::Batch || tenant.routing == Routing::Twin {
+            self.retreats.get_or_init(|| {
+                let sites = fences.layout().retreats(self.view.units).into_iter();
+                sites.map(|it| fences.site(it)).filter(|it| it.fence.enter(Ok).is_ok()).collect()
+            });
+        }
     }
 
     /// Whether anything but its size bears on its launches.
