@@ -9,7 +9,7 @@ use smcc_board::{Layout, Units};
 use crate::cuda::{Context, Device, GreenContext, RelaxedCapture, Result, SmGroups, Stream, api};
 use crate::sharing::await_open_launches;
 
-/// Each takes 2 ms to make and 20 MB to keep.
+/// Each takes up to 2 ms to make, and megabytes to keep.
 const IDLE_FENCES_KEPT: usize = 16;
 
 /// A device's fences, which may overlap. The last was used last.

@@ -47,8 +47,9 @@ int smcc_partition_create(smcc_partition** made, const char* name, int device, u
 /* Waits for the partition's work, unbinds its streams, and frees its SMs. */
 int smcc_partition_destroy(smcc_partition* partition);
 
-/* Acts at once on a running twin, and on other work from its next launch. If too few SMs are free,
- * it fails and the partition stays as it was. */
+/* Work follows from its next launch, which may wait for all earlier work. A running twin moves at
+ * once, as far as fences exist for it: see docs/sharing.md. If too few SMs are free, it fails and
+ * the partition stays as it was. */
 int smcc_partition_resize(smcc_partition* partition, unsigned sms);
 
 int smcc_partition_set_class(smcc_partition* partition, smcc_class kind);
