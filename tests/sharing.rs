@@ -1,17 +1,17 @@
 //! Tenants side by side on a GPU that has 132 SMs, with MPS installed.
 
 mod containers;
+mod orders;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, RwLockWriteGuard};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use serde_json::Value;
-use smcc_abi::settings::{Class, Size};
 use smcc_board::Board;
 
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
@@ -167,87 +167,6 @@ fn four_tenants_fill_the_gpu_at_once() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_resize_moves_launches_and_graphs() {
-    let house = House::new();
-    for (program, mps, sizes) in [
-        ("tenant", "auto", [64, 16, 33, 132, 7, 64]),
-        ("tenant", "off", [64, 16, 33, 132, 7, 64]),
-        ("stock", "auto", [64, 16, 36, 132, 8, 64]),
-    ] {
-        let mut tenant = house.start("t", &format!("--sms 64 --mps {mps}"), program);
-        assert_eq!(tenant.ask("free"), "ok");
-        for sms in sizes {
-            house.smcc(&format!("set t --sms {sms}"));
-            let answers =
-                ["census", "graph", "graph", "allocating_graph", "meet"].map(|it| tenant.ask(it));
-            let moved = &format!("sms {sms}");
-            assert_eq!(answers, [moved, moved, moved, "sms 64", "ok"], "{program}, MPS {mps}");
-        }
-        let report = tenant.report();
-        assert_eq!(["meet", "cooperate"].map(|it| report.count(it, "resident")), [3, 3]);
-        assert_eq!(report.count("looping", "immovable"), 4);
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_pause_stops_a_running_twin() {
-    let house = House::new();
-    let mut tenant = house.start("t", "--sms 8 --class batch", "tenant");
-    // One launch of about 0.6 s.
-    assert_eq!(tenant.ask("relay 1 1 4000000"), "launched");
-    assert_pauses(&house, &mut tenant, || _ = house.smcc("set t --sms 100"));
-}
-
-/// The tenant has under a second's work left.
-fn assert_pauses(house: &House, tenant: &mut Tenant, meanwhile: impl FnOnce()) {
-    house.smcc("pause t");
-    let is_done = AtomicBool::new(false);
-    scope(|scope| {
-        scope.spawn(|| (assert_eq!(tenant.hear(), "ok"), is_done.store(true, Relaxed)));
-        sleep(Duration::from_millis(1500));
-        let has_run_on = is_done.load(Relaxed);
-        meanwhile();
-        house.smcc("resume t");
-        assert!(!has_run_on);
-    });
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_running_twin_shrinks_whatever_call_its_program_is_in() {
-    let house = House::new();
-    for mps in ["auto", "off"] {
-        let mut tenant = house.start("t", &format!("--sms 64 --route twin --mps {mps}"), "tenant");
-        for call in "download upload rows pageable free free_host launch new_kernel".split(' ') {
-            house.smcc("set t --sms 64");
-            assert_eq!(tenant.ask(&format!("block {call} 4000000")), "launched");
-            house.smcc("set t --sms 33");
-            assert_eq!(tenant.hear(), "ok");
-        }
-        assert_eq!(tenant.report().of("relay")["overstayed_launches"], 0, "MPS {mps}");
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_running_twin_whose_new_fence_has_to_wait_still_pauses() {
-    let house = House::new();
-    let cases = [("--class batch", 8, 0), ("--class batch", 64, 0), ("--bandwidth 90%", 8, 1)];
-    for (options, sms, overstays) in cases {
-        let mut tenant = house.start("t", &format!("--sms 16 {options}"), "tenant");
-        // One launch of 0.4 to 0.8 s. The next one needs the new fence.
-        assert_eq!(tenant.ask("block launch 5000000"), "launched");
-        house.smcc(&format!("set t --sms {sms}"));
-        sleep(Duration::from_millis(100));
-        assert_pauses(&house, &mut tenant, || ());
-        assert_eq!(tenant.ask("census"), format!("sms {sms}"));
-        assert_eq!(tenant.report().of("relay")["overstayed_launches"], overstays, "{options}");
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
 fn latency_and_batch_borrow_from_each_other() {
     let house = House::new();
     for mps in ["auto", "off"] {
@@ -345,62 +264,4 @@ fn a_stopped_or_killed_latency_tenant_holds_no_one_back() {
         api.end();
         house.smcc("set train --sms 132");
     }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn ten_thousand_orders_change_no_result() {
-    let house = House::new();
-    let (board, orders) = (Board::open(house.folder.board().into()).unwrap(), AtomicU32::new(0));
-    let mut api = house.start("api", "--sms 64 --class latency", "tenant");
-    api.ask("serve");
-    scope(|scope| {
-        let cases = scope.spawn(|| {
-            while orders.load(Relaxed) < 10_000 {
-                for case in CASES {
-                    println!("{case} after {orders:?} orders");
-                    let lines = house
-                        .run("t", "--sms 68 --class batch --route twin", case)
-                        .succeed()
-                        .stdout;
-                    assert!(
-                        lines.lines().count() >= 5 && lines.lines().all(|it| it.starts_with("ok ")),
-                        "{lines}"
-                    );
-                }
-                let mut tenant = house.start("t", "--sms 68 --class batch", "tenant");
-                ["1 100 100000", "4 20 30000", "1 1 5000000"]
-                    .into_iter()
-                    .for_each(|it| tenant.relay(it));
-                assert_eq!(tenant.ask("meet"), "ok");
-            }
-        });
-        let mut rng = fastrand::Rng::with_seed(3);
-        while !cases.is_finished() {
-            let order = board.edit(|roster| {
-                let tenant = roster.named("t")?;
-                match rng.u32(..8) {
-                    _ if tenant.is_paused => tenant.is_paused = false,
-                    0 | 1 => tenant.is_paused = true,
-                    2 => {
-                        tenant.terms.class =
-                            [Class::Fixed, Class::Latency, Class::Batch, Class::Batch]
-                                [rng.usize(..4)]
-                    }
-                    3 => {
-                        tenant.terms.bandwidth = (rng.u32(..4) == 0).then(|| "20%".parse().unwrap())
-                    }
-                    _ => roster.resize("t", Size::Sms(rng.u32(6..=68)))?,
-                }
-                Ok::<_, smcc_board::Error>(())
-            });
-            orders.fetch_add(order.is_ok().into(), Relaxed);
-            // A launch can take as long to follow an order as the next order takes to come, and one
-            // case makes twenty thousand. The lulls are too short to outlast the watchman's patience.
-            let longest = if rng.u32(..16) == 0 { 20_000 } else { 2000 };
-            sleep(Duration::from_micros(rng.u64(..longest)));
-        }
-    });
-    println!("{orders:?} orders");
-    api.report();
 }
