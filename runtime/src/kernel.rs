@@ -79,16 +79,16 @@ impl Kernels {
     }
 
     pub fn get(&self, handle: Function) -> Result<Arc<Kernel>> {
-        if let Some(kernel) = self.known.read().get(&handle) {
-            return Ok(kernel.clone());
-        }
-        await_running_launches();
         self.get_as(handle, None)
     }
 
     pub fn get_as(&self, handle: Function, original: Option<&Arc<Kernel>>) -> Result<Arc<Kernel>> {
         if let Some(kernel) = self.known.read().get(&handle) {
             return Ok(kernel.clone());
+        }
+        // A probed copy may be wanted for a launch that is running.
+        if original.is_none() {
+            await_running_launches();
         }
         let _relaxed = RelaxedCapture::begin();
         let function = handle.resolve()?;

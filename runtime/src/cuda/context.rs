@@ -16,6 +16,11 @@ impl Device {
         get(|it| api::cuDeviceGet(it, ordinal))
     }
 
+    /// That of the current context.
+    pub fn current() -> Result<Self> {
+        Context::current().and_then(Context::device)
+    }
+
     pub fn uuid(self) -> Result<[u8; 16]> {
         get(|it| api::cuDeviceGetUuid_v2(it, self))
     }

@@ -45,7 +45,7 @@ hooks! {
     cuMemGetInfo_v2: fn(free: Answer, total: Answer) => |real, _| {
         real(free, total).and_so(|| {
             let Some(quota) = &*QUOTA else { return };
-            let used = current_device().and_then(|it| quota.used(it).ok()).unwrap_or(0);
+            let used = Device::current().ok().and_then(|it| quota.used(it).ok()).unwrap_or(0);
             limit(total, quota.cap);
             limit(free, quota.cap.saturating_sub(used));
         })
@@ -178,15 +178,11 @@ fn place(pool: Answer, device: Option<Device>) {
 }
 
 fn in_context(bytes: u64) -> Option<Allocation> {
-    Some(Allocation { device: current_device()?, bytes, ends_with_context: true })
+    Some(Allocation { device: Device::current().ok()?, bytes, ends_with_context: true })
 }
 
 fn lasting(device: Option<Device>, bytes: u64) -> Option<Allocation> {
     Some(Allocation { device: device?, bytes, ends_with_context: false })
-}
-
-fn current_device() -> Option<Device> {
-    Context::current().and_then(Context::device).ok()
 }
 
 fn device_of(stream: Stream) -> Option<Device> {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::SETTINGS;
-use crate::cuda::{Context, Device, Image, Library, Module};
+use crate::cuda::{Device, Image, Library, Module};
 use crate::jit::Twinned;
 
 static MODULES: Mutex<FxHashMap<Module, (Device, Arc<Image>)>> =
@@ -27,7 +27,7 @@ struct Entry {
 
 pub fn note_module(module: Module, image: impl FnOnce() -> Image) {
     if SETTINGS.is_some() {
-        let device = Context::current().and_then(Context::device).unwrap_or_default();
+        let device = Device::current().unwrap_or_default();
         let image = Arc::new(image());
         MODULES.lock().insert(module, (device, image));
     }

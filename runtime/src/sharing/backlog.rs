@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::watchman::Watched;
-use crate::cuda::{Context, Device, RelaxedCapture, Stream};
+use crate::cuda::{Device, RelaxedCapture, Stream};
 
 const POLL: Duration = Duration::from_micros(20);
 const START_PATIENCE: Duration = Duration::from_millis(10);
@@ -52,7 +52,7 @@ fn await_each(patience: Duration) {
         return;
     }
     // This also fails in a forked child, where none would ever end.
-    let Ok(device) = Context::current().and_then(Context::device) else { return };
+    let Ok(device) = Device::current() else { return };
     let launches = LAUNCHES.lock().clone();
     for launch in launches.iter().filter(|(it, _)| *it == device).flat_map(|(_, it)| it.upgrade()) {
         let (desk, start) = (launch.ticket.desk(), Instant::now());

@@ -61,7 +61,7 @@ impl OpenLaunch {
         (site, stream): (&Site, Stream),
     ) -> Result<()> {
         let Passage { partition, stance, priority, .. } = passage;
-        let (home, ticket) = (stance.home_post(), lane.tickets.take(partition, stream)?);
+        let (home, ticket) = (stance.post(&stance.home), lane.tickets.take(partition, stream)?);
         let (kernel, profile, units) = (call.kernel.clone(), profile.clone(), stance.view.units);
         let watched = Arc::new(Watched {
             ticket,
@@ -94,7 +94,7 @@ impl OpenLaunch {
         launch.send(partition, stance, &home, (site, queue, stream))?;
         for post in guests {
             let track = lane.track(&post.site.fence, *priority);
-            _ = track.and_then(|it| launch.add(partition, stance, (&post, true), it));
+            _ = track.and_then(|it| launch.add(partition, stance, &post, it));
         }
         let (workers, crew) = launch.crew(partition, stance, &home, (site, queue));
         let reserve = launch.call.with(site, workers, Dispatch { heeds: 0, yields: 0, ..crew });
@@ -166,13 +166,13 @@ impl OpenLaunch {
         &mut self,
         partition: &Partition,
         stance: &Stance,
-        (post, is_guest): (&Post<'_>, bool),
+        post: &Post<'_>,
         track: &mut Track,
     ) -> Result<()> {
         let queue = if post.site.has_spares() { track.queue(partition)? } else { 0 };
         track.hold(&self.watched.ticket.book, &partition.graveyard);
         self.send(partition, stance, post, (post.site, queue, track.stream()))?;
-        if !is_guest {
+        if !post.is_guest {
             self.watched.note_stay(post.site.fence.units, stance.view.units);
         } else if !std::mem::replace(&mut self.has_borrowed, true) {
             self.call.kernel.counter(Event::Borrowed).add(1);

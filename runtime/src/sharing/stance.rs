@@ -35,6 +35,7 @@ pub struct Post<'s> {
     pub site: &'s Site,
     /// The bits of `taken` at which it leaves.
     pub yields: u32,
+    pub is_guest: bool,
 }
 
 #[derive(Default)]
@@ -119,10 +120,6 @@ impl Stance {
         self.lenders.iter().map(|(it, _)| patience(sharing, it)).fold(f32::INFINITY, f32::min)
     }
 
-    pub fn home_post(&self) -> Post<'_> {
-        self.post(&self.home)
-    }
-
     /// Those of the lenders that can wait for a step of `microseconds`. A latency tenant borrows
     /// for whole launches instead.
     pub fn guest_posts(
@@ -133,13 +130,15 @@ impl Stance {
         let lenders = self.lenders.iter().filter(|_| self.view.class == Class::Batch);
         let lenders = lenders.filter(|(_, it)| it.fence.is_made());
         let patient = lenders.filter(move |(it, _)| microseconds <= patience(sharing, it));
-        patient.map(|(_, site)| self.post(site))
+        patient.map(|(_, site)| Post { is_guest: true, ..self.post(site) })
     }
 
+    /// For a launch's own crew.
     pub fn post<'s>(&self, site: &'s Site) -> Post<'s> {
         // A GPU that gives turns moves on only when nothing of this process is left on it.
         let hush = if self.view.takes_turns() { HUSH } else { 0 };
-        Post { site, yields: if self.view.gives_way() { site.fence.units.0 | hush } else { 0 } }
+        let yields = if self.view.gives_way() { site.fence.units.0 | hush } else { 0 };
+        Post { site, yields, is_guest: false }
     }
 }
 

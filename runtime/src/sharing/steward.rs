@@ -150,12 +150,11 @@ impl Steward<'_> {
             let posts =
                 [stance.post(&own)].into_iter().chain(launch.guest_posts(partition, stance));
             for post in posts.filter(|it| it.yields & taken == 0 && !stance.view.is_paused) {
-                let is_guest = *post.site != own;
-                is_borrowing |= is_guest;
+                is_borrowing |= post.is_guest;
                 if launch.lacks(stance, &post) {
                     // What fails now is tried again at the next look.
                     let track = track_for(&mut self.tracks, launch, &post.site.fence);
-                    _ = track.and_then(|it| launch.add(partition, stance, (&post, is_guest), it));
+                    _ = track.and_then(|it| launch.add(partition, stance, &post, it));
                 }
             }
         }
