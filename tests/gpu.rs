@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::support::{Ended, Folder, GPU, Run, SMCC, fixture};
+use crate::support::{CASES, Ended, Folder, GPU, Run, SMCC, fixture};
 
 const SECONDS: &str = "200";
 /// For tests that run side by side, whose MPS servers would only get in each other's way.
@@ -245,7 +245,7 @@ fn compute_sanitizer_finds_nothing_new_in_twins() {
         }
     };
     std::thread::scope(|scope| {
-        for name in ["clusters", "exits", "hopper", "indices", "launches", "order", "twins"] {
+        for name in CASES {
             scope.spawn(move || check(name));
         }
     });

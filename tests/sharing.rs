@@ -14,9 +14,7 @@ use std::time::Duration;
 use serde_json::Value;
 use smcc_board::Board;
 
-use crate::support::{Folder, GPU, Run, SMCC, fixture};
-
-const CASES: [&str; 7] = ["clusters", "exits", "hopper", "indices", "launches", "order", "twins"];
+use crate::support::{CASES, Folder, GPU, Run, SMCC, fixture};
 
 /// `tenant`, its twinless build `stock`, and the cases.
 static PROGRAMS: LazyLock<Folder> = LazyLock::new(|| {

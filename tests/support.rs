@@ -10,6 +10,9 @@ use std::sync::RwLock;
 use tempfile::TempDir;
 
 pub const SMCC: &str = env!("CARGO_BIN_EXE_smcc");
+/// The programs in `fixtures/cases` that need no flags.
+pub const CASES: [&str; 7] =
+    ["clusters", "exits", "hopper", "indices", "launches", "order", "twins"];
 
 /// Programs take turns on the GPU. Tests that time it, or count its SMs, hold it alone.
 pub static GPU: RwLock<()> = RwLock::new(());

@@ -7,8 +7,8 @@ use std::time::Duration;
 use smcc_abi::settings::{Class, Size};
 use smcc_board::Board;
 
-use super::{CASES, House, Tenant};
-use crate::support::Run;
+use super::{House, Tenant};
+use crate::support::{CASES, Run};
 
 #[test]
 #[ignore = "needs a GPU"]
