@@ -18,7 +18,8 @@ const LAYERS: [&str; 10] = [
     "error",
 ];
 /// The code that decides, which is tested and explored with no driver.
-const PURE: [&str; 3] = ["policy", "scheduler/step.rs", "scheduler/reservation.rs"];
+const PURE: [&str; 4] =
+    ["policy", "scheduler/step.rs", "scheduler/reservation.rs", "scheduler/tuner.rs"];
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("runtime/src")
@@ -72,7 +73,7 @@ fn an_import_is_found_however_it_is_written() {
 
 #[test]
 fn what_decides_calls_no_driver_takes_no_lock_and_reads_no_clock() {
-    let impure = r"\b(api|parking_lot|sync|thread|static \w+:|Instant|smcc_registry|Stream|Function)\b|now\(\)";
+    let impure = r"\b(api|parking_lot|sync|thread|static \w+:|Instant|Registry|Signals|Stream|Function)\b|now\(\)";
     for (file, code) in PURE.iter().flat_map(|it| sources(&root().join(it))) {
         assert_eq!(Regex::new(impure).unwrap().find(&code), None, "{}", file.display());
     }

@@ -23,6 +23,7 @@ mod injection;
 mod interpreter;
 mod ir;
 mod layers;
+mod lending;
 mod limits;
 mod manuals;
 mod memory;

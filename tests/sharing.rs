@@ -1,6 +1,7 @@
 //! Tenants side by side on a GPU that has 132 SMs, with MPS installed.
 
 mod containers;
+mod lending;
 mod orders;
 
 use std::io::{BufRead, BufReader, Write};
@@ -12,6 +13,7 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use smcc_abi::control::HOLD;
 use smcc_registry::Registry;
 
 use crate::support::{CASES, Folder, GPU, Run, SMCC, fixture};
@@ -184,7 +186,7 @@ fn latency_and_batch_borrow_from_each_other() {
         train.relay("40 12 100000");
         assert!(gpu.smcc("top --once").contains("train"));
         assert!(train.report().borrowed("relay") > 0, "MPS {mps}");
-        assert!(api.report().borrowed("looping") > 0 || mps == "off");
+        assert!(api.report().borrowed("looping") > 0, "MPS {mps}");
     }
 }
 
@@ -259,10 +261,10 @@ fn a_stopped_or_killed_latency_tenant_holds_no_one_back() {
         let taken = || registry.signals.gpus[0].taken.load(Relaxed);
         train.relay("1 1 100000");
         api.ask("linger 500");
-        assert_ne!(taken(), 0);
+        assert_ne!(taken() & HOLD, 0);
         kill(process, signal);
         train.relay("1 100 100000");
-        assert_eq!(taken(), 0);
+        assert_eq!(taken() & HOLD, 0);
         if signal == libc::SIGSTOP {
             kill(process, libc::SIGCONT);
         }

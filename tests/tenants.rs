@@ -93,6 +93,38 @@ fn set_changes_all_that_it_is_asked_to_or_nothing() {
 }
 
 #[test]
+fn set_changes_several_tenants_at_once_or_none() {
+    let machine = Machine::new();
+    let _held = ["--name a --sms 100", "--name b --sms 32"].map(|it| machine.admit(it));
+    assert_refused(&mut machine.smcc("set b --sms 100"), "a holds 100");
+    machine.smcc("set b --sms 100 --memory 2G a --sms 32 --class latency --slowdown 25%").succeed();
+    assert_refused(&mut machine.smcc("set a --slowdown 9% b --sms 120"), "a holds 32");
+    assert_refused(&mut machine.smcc("set a --sms 8 a --sms 16"), "a is named twice");
+    assert_eq!(machine.smcc("set a --sms 8 b").end().status.code(), Some(2));
+    let terms = |it: &Value| json!([it["sms"], it["slowdown"], it["memory"]]);
+    let tenants =
+        Vec::from_iter(machine.gpus()[0]["tenants"].as_array().unwrap().iter().map(terms));
+    assert_eq!(json!(tenants), json!([[32, 25.0, null], [100, null, 2_u64 << 30]]));
+}
+
+#[test]
+fn tenants_with_no_size_divide_what_the_others_leave() {
+    let machine = Machine::new();
+    let admit = |options| machine.admit(&format!("--device 0 --name {options}"));
+    let _api = admit("api --class latency");
+    assert_eq!(holdings(&machine), ["aaaaaaaa: api=132"]);
+    let train = admit("train --class batch");
+    assert_eq!(holdings(&machine), ["aaaaaaaa: api=64 train=68"]);
+    let _sized = admit("sized --sms 64");
+    assert_eq!(holdings(&machine), ["aaaaaaaa: api=32 train=36 sized=64"]);
+    let refusal = "has 52 SMs free, which is too few: api needs 8, train needs 8, sized holds 64";
+    assert_refused(&mut machine.run("--device 0 --sms 60 -- echo"), refusal);
+    train.end();
+    let _fixed = admit("fixed");
+    assert_eq!(holdings(&machine), ["aaaaaaaa: api=36 sized=64 fixed=32"]);
+}
+
+#[test]
 fn a_paused_tenant_is_resumed_by_name_or_by_a_terminating_signal() {
     let machine = Machine::new();
     let script = "trap '' TERM; echo ready; exec cat";
@@ -117,9 +149,9 @@ fn top_draws_the_gpu() {
     let expected = "\
 GPU aaaaaaaa: 32 of 132 SMs free
 [BBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBB................AAAAAAAAAAAAAAAAAA]
-  TENANT  CLASS    SMS  STATE    BW   MEM  LOAD  LEND  BORROW  MPS  TWIN   FENCE  UNFENCED
-A api     latency  33   running  -    20G  0%    100%  0%      yes  12345  0      0
-B train   batch    64   paused   30%  -    0%    0%    0%      yes  0      0      0
+  TENANT  CLASS    SMS  STATE    BW   MEM     LOAD  LEND  BORROW  WAIT  SLOWED  MPS  TWIN   FENCE  UNFENCED
+A api     latency  33   running  -    0G/20G  0%    100%  0%      0%    0%/5%   yes  12345  0      0
+B train   batch    64   paused   30%  0G      0%    100%  0%      0%    -       yes  0      0      0
 ";
     assert_eq!(machine.smcc("top --once").succeed().stdout, expected);
 

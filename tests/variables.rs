@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use crate::mock::{Machine, Running};
 use crate::support::{Run, SMCC};
 
-const ALL: [(&str, &str); 16] = [
+const ALL: [(&str, &str); 17] = [
     ("SMCC_NAME", "api"),
     ("SMCC_SMS", "24"),
     ("SMCC_DEVICE", "1"),
-    ("SMCC_CLASS", "batch"),
+    ("SMCC_CLASS", "latency"),
+    ("SMCC_SLOWDOWN", "25%"),
     ("SMCC_BANDWIDTH", "30%"),
     ("SMCC_MEMORY", "1G"),
     ("SMCC_MPS", "off"),
@@ -32,8 +33,9 @@ fn a_tenant_needs_no_flag() {
 
     let running = Running::start(machine.tenant("").envs(ALL));
     let (gpus, tenant) = (machine.gpus(), machine.first_tenant());
-    let terms = ["name", "sms", "class", "bandwidth", "memory", "mps"].map(|it| &tenant[it]);
-    assert_eq!(json!(terms), json!(["api", 24, "batch", 30.0, 1 << 30, false]));
+    let terms =
+        ["name", "sms", "class", "slowdown", "bandwidth", "memory", "mps"].map(|it| &tenant[it]);
+    assert_eq!(json!(terms), json!(["api", 24, "latency", 25.0, 30.0, 1 << 30, false]));
     assert_eq!((gpus.len(), &gpus[0]["name"]), (1, &json!("bbbbbbbb")));
     let ended = running.end();
     assert!(ended.status.success(), "{}", ended.stderr);
@@ -91,11 +93,13 @@ fn values_may_have_any_case_stray_spaces_and_a_cr() {
     let mut command = machine.tenant("");
     command.envs(ALL.map(as_typed)).env("SMCC_DIR", format!("{}\r", machine.registry().display()));
     let running = Running::start(&mut command);
-    let terms = || json!(["sms", "class", "bandwidth"].map(|it| machine.first_tenant()[it].take()));
-    assert_eq!(terms(), json!([24, "batch", 30.0]));
+    let terms = || {
+        json!(["sms", "class", "slowdown", "bandwidth"].map(|it| machine.first_tenant()[it].take()))
+    };
+    assert_eq!(terms(), json!([24, "latency", 25.0, 30.0]));
     let change = ["api\r", "--sms", " 32\r", "--class", "Latency ", "--bandwidth", "OFF\r"];
     machine.smcc("set").args(change).succeed();
-    assert_eq!(terms(), json!([32, "latency", null]));
+    assert_eq!(terms(), json!([32, "latency", 25.0, null]));
     assert!(running.end().status.success());
     assert!(machine.read("report.json").contains(r#""route": "fence""#));
     assert!(machine.read("maps.txt").starts_with(r#"[{"probe":"blocks","map":"blocks""#));

@@ -32,16 +32,16 @@ fn plain(machine: &Machine, case: &str) -> Command {
     machine.program("timeout", &format!("60 ./program {case}"))
 }
 
-fn tenant(machine: &Machine, options: &str, case: &str) -> Command {
+pub fn tenant(machine: &Machine, options: &str, case: &str) -> Command {
     machine.run(&format!("--device 0 --mps off {options} -- timeout 60 ./program {case}"))
 }
 
 /// A launch that is given up on and sent to the whole GPU would also avoid a deadlock. Only a
-/// tenant with a lender may go there, by borrowing, of which it is not warned.
+/// tenant that may borrow goes there with no warning.
 #[track_caller]
-fn assert_held(machine: &Machine, stderr: &str, has_lender: bool) {
+fn assert_held(machine: &Machine, stderr: &str, may_borrow: bool) {
     let log = machine.read("sms.log");
-    assert!(!log.is_empty() && (has_lender || !log.contains("sms=132")), "{log}{stderr}");
+    assert!(!log.is_empty() && (may_borrow || !log.contains("sms=132")), "{log}{stderr}");
     assert!(!stderr.contains("warning"), "{stderr}");
 }
 
@@ -56,7 +56,11 @@ fn assert_runs_as_alone(machine: &Machine, options: &str, case: &str) -> Ended {
 #[track_caller]
 fn assert_runs_as_alone_and_is_held(options: &str, case: &str) {
     let machine = machine();
-    assert_held(&machine, &assert_runs_as_alone(&machine, options, case).stderr, false);
+    assert_held(
+        &machine,
+        &assert_runs_as_alone(&machine, options, case).stderr,
+        options.contains("batch"),
+    );
 }
 
 /// The case `persistent` in a tenant named `t`, and alone, both given the same orders.
@@ -126,12 +130,15 @@ fn launches_go_on_beside_a_persistent_kernel_and(neighbour: &str) {
         let (machine, alone) = (machine(), machine());
         let options = format!("--sms 16 --class {class}");
         let program = Persistent::start(&machine, &alone, &options).say("launch");
-        let has_lender = matches!((class, neighbour), ("batch", "latency") | ("latency", "batch"));
         let neighbour =
             machine.admit(&format!("--device 0 --mps off --sms 24 --class {neighbour}"));
         let program = (0..5).fold(program, |it, _| it.say("launch"));
         neighbour.end();
-        assert_held(&machine, &program.say("launch").say("end").say("launch").end(), has_lender);
+        assert_held(
+            &machine,
+            &program.say("launch").say("end").say("launch").end(),
+            class != "fixed",
+        );
     }
 }
 
@@ -152,11 +159,12 @@ fn launches_go_on_beside_a_persistent_kernel_and_a_new_latency_neighbour() {
 
 #[test]
 fn a_resize_stops_no_launch_and_holds_once_a_persistent_kernel_has_ended() {
-    for (class, sms) in [("fixed", 64), ("fixed", 16), ("batch", 64), ("batch", 16)] {
+    for (class, sms) in CLASSES.into_iter().flat_map(|it| [(it, 64), (it, 16)]) {
         let (machine, alone) = (machine(), machine());
+        let _rest = machine.admit("--device 0 --mps off --name rest --sms 100");
         let options = format!("--sms 32 --class {class}");
         let program = Persistent::start(&machine, &alone, &options).say("launch");
-        machine.smcc(&format!("set t --sms {sms}")).succeed();
+        machine.smcc(&format!("set t --sms {sms} rest --sms {}", 132 - sms)).succeed();
         // The first launches on an idle GPU may go by while the fence is made.
         let program = program.say("launch").say("launch").say("end").say("launch");
         machine.write("sms.log", "");

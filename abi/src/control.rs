@@ -3,11 +3,11 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-/// A GPU's `taken` word has a bit for each unit that a latency tenant's work wants now, and these.
+/// A GPU's `taken` word has a bit for each unit whose tenant is at work now, and these.
 pub const MAX_UNITS: u32 = 30;
-/// Some of those units are borrowed from a batch tenant.
+/// A latency tenant is at work, so batch tenants are to keep to the SMs that it leaves them.
 pub const CLAIM: u32 = 1 << 30;
-/// Work that cannot be throttled is to wait.
+/// It leaves them none: work that gives way is to wait.
 pub const HOLD: u32 = 1 << 31;
 
 /// The throttle has one account for while nothing is taken, and one for while anything is.
@@ -59,7 +59,7 @@ pub struct LaunchStatus {
     pub state: AtomicU32,
     /// From the top: the cycles that some worker's last chunk took (27 bits), and its steps (5).
     pub progress: AtomicU32,
-    /// A worker grid has the one at the first unit of its fence.
+    /// The worker grids in one fence have the same one.
     pub notices: [Notice; MAX_UNITS as usize],
 }
 

@@ -54,8 +54,10 @@ pub enum Event {
     Launch(Route, Reason),
     /// A worker of a twin ran blocks on one of its fence's spare SMs.
     Stray,
-    /// A launch was also given a neighbour's SMs.
+    /// A launch was also given SMs that the tenant does not hold.
     Borrowed,
+    /// It was not, although the tenant may borrow.
+    Confined(Confinement),
     /// A launch ran where the tenant no longer holds the SMs.
     Overstay,
     /// A launch was of the kernel's probed copy.
@@ -69,6 +71,23 @@ pub enum Route {
     Fence,
     /// Anywhere on the GPU, because it could not run in the fence.
     Unfenced,
+}
+
+/// The stable reasons for which launches of a tenant that may borrow do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(EnumMessage)]
+#[serde(rename_all = "snake_case")]
+pub enum Confinement {
+    /// a neighbour was at work on its own SMs
+    InUse,
+    /// they could not give way within a latency tenant's --slowdown
+    TooLong,
+    /// they had not been timed yet, and might have been too long to give way
+    Untimed,
+    /// the fence around more SMs could not be made without a wait for the program's other work
+    NoFence,
+    /// the driver cannot move them from the SMs that they were made for
+    Immovable,
 }
 
 /// The stable reasons for which a launch takes its route.
@@ -127,6 +146,12 @@ pub enum Reason {
     Immovable,
     /// the driver refused the better route
     Refused,
+}
+
+impl Confinement {
+    pub fn explanation(&self) -> &'static str {
+        self.get_documentation().unwrap_or_default()
+    }
 }
 
 impl Reason {

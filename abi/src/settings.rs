@@ -9,6 +9,7 @@ use strum::{Display, EnumString, VariantNames};
 
 /// The environment variable that holds [`Settings`] as JSON.
 pub const VARIABLE: &str = "SMCC_RUN";
+pub const DEFAULT_SLOWDOWN: Share = Share(5.0);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -31,9 +32,11 @@ pub struct Settings {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
-    /// Without one, all that is free.
+    /// Without one, a part of what is free.
     pub size: Option<Size>,
     pub class: Class,
+    /// What neighbours may add to a latency tenant's time. Without one, [`DEFAULT_SLOWDOWN`].
+    pub slowdown: Option<Share>,
     /// Of the GPU's nominal memory bandwidth.
     pub bandwidth: Option<Share>,
     /// In bytes, on each GPU.
@@ -59,9 +62,9 @@ pub enum Class {
     /// Neither lends nor borrows.
     #[default]
     Fixed,
-    /// Lends while it is idle, and has first call on memory while it works.
+    /// Uses all the SMs that no fixed tenant holds, and others give way while it works.
     Latency,
-    /// Borrows, and gives way.
+    /// Uses those SMs too, and gives way.
     Batch,
 }
 
@@ -86,7 +89,18 @@ pub enum VisibleSms {
     Partition,
 }
 
+impl Terms {
+    pub fn slowdown(&self) -> Share {
+        self.slowdown.unwrap_or(DEFAULT_SLOWDOWN)
+    }
+}
+
 impl Share {
+    pub fn of_percent(percent: f64) -> Result<Self, &'static str> {
+        let share = (0.0 < percent && percent <= 100.0).then_some(Self(percent));
+        share.ok_or("give a share above 0% and up to 100%, such as 30%")
+    }
+
     pub fn fraction(self) -> f64 {
         self.0 / 100.0
     }
@@ -96,9 +110,7 @@ impl FromStr for Share {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let percent = text.strip_suffix('%').and_then(|it| it.parse().ok());
-        let share = percent.filter(|&it| 0.0 < it && it <= 100.0).map(Self);
-        share.ok_or("give a share above 0% and up to 100%, such as 30%")
+        Self::of_percent(text.strip_suffix('%').and_then(|it| it.parse().ok()).unwrap_or(0.0))
     }
 }
 

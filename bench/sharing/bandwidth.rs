@@ -38,9 +38,8 @@ fn measure(job: Job, percent: u32, options: &Options, findings: &mut Findings) -
     let peak = job.greeting()?.peak_bandwidth.context("the job knows no peak bandwidth")?;
     let (jobs, cap) = (&[job], peak * f64::from(percent) / 100.0);
     let error = |work| {
-        let (bytes, trial) = checked(jobs, &[work], |bytes| {
-            Ok((bytes[0], Trial::run(jobs, &[], options.seconds.unwrap_or(0.4))?))
-        })?;
+        let (bytes, trial) =
+            checked(jobs, &[work], |bytes| Ok((bytes[0], Trial::run(jobs, &[], 0.4)?)))?;
         let measured = bytes * trial.rates[0];
         let error = 100.0 * (measured / cap - 1.0);
         println!(

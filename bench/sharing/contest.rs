@@ -1,35 +1,36 @@
-//! Runs the same mixes of jobs in each arrangement, and compares them.
+//! Runs the same mixes of jobs in each arrangement, and each job alone.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::common::shown;
 use crate::findings::Findings;
-use crate::job::{Job, Work, checked};
+use crate::job::{self, Job, SECOND, Work};
 use crate::machine::Machine;
-use crate::team::{Arrangement, Class, Seat, assemble};
-use crate::trial::{Alone, Served, Trial};
+use crate::process;
+use crate::results::{Alone, Results, Row};
+use crate::team::{Arrangement, Class, Framework, Seat, Team, assemble};
+use crate::trial::{Trial, burst};
 
-/// The share of the time that a latency job is busy, unless a part says otherwise.
-pub const BUSY: f64 = 0.15;
+/// smcc learns a pair of jobs in so many requests, or at most so many seconds. It needs more to find
+/// how to spend a larger `--slowdown`.
+const LEARNING: (f64, f64) = (8.0, 2.0);
+const TUNING: (f64, f64) = (20.0, 6.0);
+/// A batch job is timed alone for so many seconds.
+const BATCH_ALONE: f64 = 1.0;
+/// So many trainers have room for their first step together.
+const TEAMS_AT_ONCE: usize = 3;
 
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Mix {
     /// By seat.
     pub works: Vec<Work>,
+    /// The share of the time that requests take when their job is alone.
     pub busy: f64,
-}
-
-impl Mix {
-    fn name(&self) -> String {
-        let works: Vec<_> = self.works.iter().map(Work::to_string).collect();
-        let busy =
-            if self.busy == BUSY { String::new() } else { format!(", {:.0}%", 100.0 * self.busy) };
-        works.join(" + ") + &busy
-    }
+    /// How many requests, or tokens, are timed.
+    pub samples: usize,
+    /// The percentages for `--slowdown` with which smcc is also run under MPS.
+    pub slowdowns: Vec<u32>,
 }
 
 #[derive(Serialize)]
@@ -37,154 +38,142 @@ pub struct Contest {
     pub seats: Vec<Seat>,
     pub mixes: Vec<Mix>,
     pub arrangements: Vec<Arrangement>,
-    pub seconds: f64,
 }
 
-#[derive(Serialize)]
-pub struct Row {
-    pub mix: Mix,
-    pub arrangement: Arrangement,
-    trial: Trial,
-}
-
-#[derive(Default, Serialize)]
-pub struct Results {
-    /// In a green context on the job's SMs.
-    alone: BTreeMap<Work, Alone>,
-    pub rows: Vec<Row>,
+impl Mix {
+    pub fn name(&self) -> String {
+        let works = Vec::from_iter(self.works.iter().map(Work::to_string)).join(" + ");
+        if self.busy > 1.0 {
+            works + ", no rest"
+        } else {
+            format!("{works}, {:.0}%", 100.0 * self.busy)
+        }
+    }
 }
 
 impl Contest {
     /// Prints each row as it comes. A failure ends only its own arrangement.
     pub fn run(&self, machine: &Machine, findings: &mut Findings) -> Result<Results> {
-        let latency_seats = self.seats.iter().filter(|it| it.class == Class::Latency).count();
-        let mut plans: Vec<_> = self.arrangements.iter().map(|it| (*it, &self.seats[..])).collect();
-        if !self.arrangements.contains(&Arrangement::Green) {
-            plans.insert(0, (Arrangement::Green, &self.seats[..latency_seats]));
-        }
-        let mut teams = assemble(machine, &plans);
-        let green = teams.remove(0)?;
+        let is_needed = |way: &Arrangement| {
+            self.arrangements.iter().any(|it| [*it, it.baseline()].contains(way))
+        };
+        let ways = Vec::from_iter(
+            <Arrangement as strum::VariantArray>::VARIANTS.iter().copied().filter(is_needed),
+        );
+        let teams = assemble(machine, &ways, &self.seats)?;
+        self.prepare(&teams)?;
 
         let mut results = Results::default();
-        for mix in &self.mixes {
-            for (job, &work) in green[..latency_seats].iter().zip(&mix.works) {
-                results.time_alone(job, work)?;
-            }
+        for (&way, team) in ways.iter().zip(&teams).filter(|(it, _)| it.baseline() == **it) {
+            self.time_alone(way, team, &mut results)?;
         }
-        println!("\n{HEADING}");
-        for ((arrangement, _), team) in plans.into_iter().zip([Ok(green)].into_iter().chain(teams))
+        Results::print_heading();
+        for (way, team) in
+            ways.into_iter().zip(teams).filter(|(it, _)| self.arrangements.contains(it))
         {
-            if self.arrangements.contains(&arrangement) {
-                let ended = team.and_then(|team| {
-                    let mut mixes = self.mixes.iter();
-                    mixes.try_for_each(|mix| results.add(&team, arrangement, mix, self.seconds))
-                });
-                findings.accept(arrangement, ended);
-            }
+            let ended = self.mixes.iter().try_for_each(|mix| {
+                let tuned =
+                    mix.slowdowns.iter().filter(|_| way == Arrangement::Smcc).copied().map(Some);
+                [None].into_iter().chain(tuned).try_for_each(|slowdown| {
+                    let row = self.measure(machine, (way, &team), mix, slowdown, &results);
+                    row.map(|it| results.add(it)).context(mix.name())
+                })
+            });
+            findings.accept(way, ended);
         }
-        self.print_summary(&results);
+        results.print_summary(&self.mixes, &self.arrangements);
         findings.record("contest", self);
         findings.record("results", &results);
         Ok(results)
     }
 
-    fn print_summary(&self, results: &Results) {
-        let names: String = self.arrangements.iter().map(|it| format!(" {it} |")).collect();
-        println!("\nMedian and p99 over the time alone; batch throughput over green's.\n");
-        println!("| Jobs |{names}\n|---|{}", "---|".repeat(self.arrangements.len()));
+    /// Has the teams compile their kernels side by side.
+    fn prepare(&self, teams: &[Team]) -> Result<()> {
+        let mut works = Vec::from_iter(self.mixes.iter().map(|it| it.works[it.works.len() - 1]));
+        works.retain(|_| self.seats[0].framework == Framework::Pytorch);
+        works.sort();
+        works.dedup();
+        for (work, teams) in
+            works.into_iter().flat_map(|work| teams.chunks(TEAMS_AT_ONCE).map(move |it| (work, it)))
+        {
+            let trainers =
+                Vec::from_iter(teams.iter().flat_map(|it| it.last()).map(|it| (it, work)));
+            job::load(&trainers).and_then(|_| job::check(&trainers))?;
+        }
+        Ok(())
+    }
+
+    /// Requests are as far apart as they will be beside other jobs, since a GPU that has been idle is
+    /// slower to answer.
+    fn time_alone(&self, way: Arrangement, team: &[Job], results: &mut Results) -> Result<()> {
         for mix in &self.mixes {
-            let cell = |arrangement: &Arrangement| {
-                let Some(row) = results.row(mix, *arrangement) else { return " - |".into() };
-                let [median, p99] = [0.5, 0.99].map(|it| list(results.slowdowns(row, it), 2));
-                format!(" {median}, {p99}; {} |", list(results.throughputs(row), 2))
-            };
-            println!(
-                "| {} |{}",
-                mix.name(),
-                self.arrangements.iter().map(cell).collect::<String>()
+            for ((job, &work), seat) in team.iter().zip(&mix.works).zip(&self.seats) {
+                if results.alone(way, work, mix).is_some() {
+                    continue;
+                }
+                let jobs = std::slice::from_ref(job);
+                job::load(&[(job, work)])?;
+                let (period, trial) = match seat.class {
+                    Class::Batch => (0.0, Trial::run(jobs, &[], BATCH_ALONE)?),
+                    Class::Latency => {
+                        let quick =
+                            burst(job, if seat.framework == Framework::Cuda { 40 } else { 2 })?;
+                        let first = results.alone(Arrangement::Slices, work, mix);
+                        let period = first.map_or(quick.mean() / mix.busy, |it| it.period);
+                        (period, Trial::gather(jobs, &[period], mix.samples, quick.per_request())?)
+                    }
+                };
+                let values = job::check(&[(job, work)])?.remove(0);
+                let [median, tail] = [0.5, 0.99]
+                    .map(|share| shown(trial.served.first().and_then(|it| it.quantile(share)), 0));
+                match trial.rates[..] {
+                    [rate] => println!("- {work} alone, {way}: {:.2} ms", 1e3 / rate),
+                    _ => println!("- {work} alone, {way}: median {median} µs, p99 {tail} µs"),
+                }
+                let busy = (seat.class == Class::Latency).then_some(mix.busy);
+                results.alones.push(Alone { way, work, busy, period, trial, values });
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(
+        &self,
+        machine: &Machine,
+        (way, team): (Arrangement, &[Job]),
+        mix: &Mix,
+        slowdown: Option<u32>,
+        results: &Results,
+    ) -> Result<Row> {
+        let alones =
+            Vec::from_iter(mix.works.iter().flat_map(|&it| results.alone(way.baseline(), it, mix)));
+        let periods =
+            Vec::from_iter(alones.iter().filter(|it| it.busy.is_some()).map(|it| it.period));
+        let jobs = Vec::from_iter(team.iter().zip(mix.works.iter().copied()));
+        job::load(&jobs)?;
+        if way == Arrangement::Smcc && self.mixes.iter().any(|it| !it.slowdowns.is_empty()) {
+            let percent = format!("{}%", slowdown.unwrap_or(5));
+            process::run(&mut machine.smcc(&[
+                "set",
+                &way.name(Class::Latency, 0),
+                "--slowdown",
+                &percent,
+            ]))?;
+        }
+        if way.is_smcc() {
+            let (requests, seconds) = if slowdown.is_some() { TUNING } else { LEARNING };
+            Trial::run(team, &periods, seconds.min(requests * periods[0] / SECOND))?;
+        }
+        let trial =
+            Trial::gather(team, &periods, mix.samples, alones[0].trial.served[0].per_request())?;
+        // A green context changes which kernels cuBLAS chooses, and so how they round.
+        for ((values, alone), work) in job::check(&jobs)?.iter().zip(&alones).zip(&mix.works) {
+            let is_same = values.iter().zip(&alone.values).all(|(value, plain)| value == plain);
+            ensure!(
+                is_same || way == Arrangement::Green,
+                "{work} did not give a plain run's values"
             );
         }
-    }
-}
-
-const HEADING: &str = "\
-Times are over the latency job's median alone.
-
-| Jobs | Arrangement | Median | p99 | p99.9 | p99 from arrival | Launching, in the tail | Served | \
-Batch launches a second | Over green's |
-|---|---|--:|--:|--:|--:|--:|--:|--:|--:|";
-
-/// A figure for each job of a class.
-fn list(figures: impl IntoIterator<Item = Option<f64>>, digits: usize) -> String {
-    figures.into_iter().map(|it| shown(it, digits)).collect::<Vec<_>>().join(" / ")
-}
-
-impl Results {
-    fn time_alone(&mut self, job: &Job, work: Work) -> Result<()> {
-        if let Entry::Vacant(entry) = self.alone.entry(work) {
-            let alone = Alone::measure(job, work, BUSY)?;
-            let [median, worst] = [0.5, 1.0].map(|it| shown(alone.served.quantile(it), 0));
-            println!("- {work} alone: median {median} µs, worst {worst} µs");
-            entry.insert(alone);
-        }
-        Ok(())
-    }
-
-    fn add(
-        &mut self,
-        team: &[Job],
-        arrangement: Arrangement,
-        mix: &Mix,
-        seconds: f64,
-    ) -> Result<()> {
-        let periods: Vec<_> = self.times_alone(mix).map(|time| time / mix.busy).collect();
-        let trial = checked(team, &mix.works, |_| Trial::run(team, &periods, seconds));
-        self.rows.push(Row { mix: mix.clone(), arrangement, trial: trial.context(mix.name())? });
-        self.print(&self.rows[self.rows.len() - 1]);
-        Ok(())
-    }
-
-    fn print(&self, row: &Row) {
-        let served = || row.trial.served.iter();
-        let counts: Vec<_> =
-            served().map(|it| format!("{} of {}", it.requests.len(), it.offered)).collect();
-        let cells = [
-            row.mix.name(),
-            row.arrangement.to_string(),
-            list(self.slowdowns(row, 0.5), 2),
-            list(self.slowdowns(row, 0.99), 2),
-            list(self.slowdowns(row, 0.999), 2),
-            list(self.over_alone(row, |it| it.quantile_from_arrival(0.99)), 2),
-            list(served().map(Served::launching_in_tail), 2),
-            counts.join(" / "),
-            list(row.trial.rates.iter().copied().map(Some), 1),
-            list(self.throughputs(row), 2),
-        ];
-        println!("| {} |", cells.join(" | "));
-    }
-
-    pub fn row(&self, mix: &Mix, arrangement: Arrangement) -> Option<&Row> {
-        self.rows.iter().find(|it| it.mix == *mix && it.arrangement == arrangement)
-    }
-
-    /// For each latency job, a quantile of its time over its median alone.
-    pub fn slowdowns(&self, row: &Row, share: f64) -> Vec<Option<f64>> {
-        self.over_alone(row, |it| it.quantile(share))
-    }
-
-    /// For each batch job, over its throughput in a green context.
-    pub fn throughputs(&self, row: &Row) -> Vec<Option<f64>> {
-        let green = self.row(&row.mix, Arrangement::Green);
-        let rates = row.trial.rates.iter().enumerate();
-        rates.map(|(job, rate)| Some(rate / green?.trial.rates[job])).collect()
-    }
-
-    fn over_alone(&self, row: &Row, time: impl Fn(&Served) -> Option<f64>) -> Vec<Option<f64>> {
-        let jobs = row.trial.served.iter().zip(self.times_alone(&row.mix));
-        jobs.map(|(served, alone)| Some(time(served)? / alone)).collect()
-    }
-
-    fn times_alone(&self, mix: &Mix) -> impl Iterator<Item = f64> {
-        mix.works.iter().map_while(|it| Some(self.alone.get(it)?.time))
+        Ok(Row { mix: mix.clone(), way, slowdown, trial })
     }
 }

@@ -1,169 +1,157 @@
 //! The parts that set latency jobs beside batch jobs, and their targets.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use strum::VariantArray;
 
-use crate::contest::{BUSY, Contest, Mix, Results, Row};
+use crate::chart;
+use crate::contest::{Contest, Mix};
 use crate::findings::Findings;
 use crate::job::Work::{
-    self, Add, Copy, Eager, Fma, Gather, Graphed, L2, Matmul, Sgemm, Training, Triad,
+    self, Add, Compiled, Copy, Eager, Fma, Gather, Graphed, L2, Matmul, Sgemm, Training, Triad,
 };
 use crate::machine::Machine;
 use crate::options::Options;
+use crate::results::{Figures, Results};
 use crate::target::Bound::{AtLeast, AtMost};
 use crate::target::Target;
-use crate::team::Arrangement::{self, Green, Mps, Smcc};
-use crate::team::Framework::{Cuda, Pytorch};
+use crate::team::Arrangement::{self, Smcc, Turns};
+use crate::team::Framework::{self, Cuda, Pytorch};
 use crate::team::Seat;
 
-const LATENCY: [Work; 4] = [Sgemm, Add, L2, Gather];
-pub const BATCH: [Work; 4] = [Copy, Triad, Fma, Matmul];
-const HOGS: [Work; 2] = [Copy, Triad];
-const ARITHMETIC: [Work; 2] = [Fma, Matmul];
-pub const INFERENCE: [Work; 2] = [Eager, Graphed];
+/// The share of the time that requests take, unless a part says otherwise.
+const DECODER_BUSY: f64 = 0.31;
+const CUDA_BUSY: f64 = 0.15;
+/// Enough for a 99th percentile, and for a median and a throughput of long requests.
+const MANY: usize = 2000;
+const FEW_REQUESTS: usize = 6;
+const REQUEST_TOKENS: usize = 32;
 
-pub fn pairs(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
-    let contest = Contest {
-        seats: vec![Seat::latency(Cuda, 64), Seat::batch(Cuda, 68)],
-        mixes: cross(&options.among(&LATENCY), &options.among(&BATCH), &[BUSY]),
-        arrangements: options.among(&Arrangement::ALL),
-        seconds: options.seconds.unwrap_or(1.0),
+pub fn llm(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
+    let few = FEW_REQUESTS * REQUEST_TOKENS;
+    let mut mixes = Vec::new();
+    for decoder in options.among(&[Graphed, Eager]) {
+        for trainer in options.among(&[Training, Compiled]) {
+            mixes.push(match (decoder, trainer) {
+                (Graphed, Training) => Mix {
+                    slowdowns: vec![10, 25],
+                    ..mix(options, &[decoder, trainer], DECODER_BUSY, MANY)
+                },
+                (Graphed, _) => mix(options, &[decoder, trainer], DECODER_BUSY, 2 * few),
+                _ => mix(options, &[decoder, trainer], DECODER_BUSY, few),
+            });
+        }
+    }
+    let results = &pair(options, Pytorch, mixes.clone()).run(machine, findings)?;
+    let of = |decoder| Rows {
+        results,
+        mixes: mixes.iter().filter(|it| it.works[0] == decoder).collect(),
+        slowdown: None,
     };
-    let results = &contest.run(machine, findings)?;
-    let hogs = Pairs::new(&contest, results, |works| HOGS.contains(&works[1]));
-    let throughput = |row: &Row| results.throughputs(row)[0];
+    let (graphed, eager) = (of(Graphed), of(Eager));
+    let tuned = Rows { slowdown: Some(25), ..of(Graphed) };
+    for (way, [median, tail, idle]) in [(Turns, [1.01, 1.02, 0.98]), (Smcc, [1.02, 1.05, 1.0])] {
+        let targets = [
+            graphed.median(&format!("graphed, {way}")).must(AtMost(1.05)).goal(AtMost(median)),
+            graphed.tail(&format!("graphed, {way}")).must(AtMost(1.10)).goal(AtMost(tail)),
+            graphed.idle(&format!("graphed, {way}")).must(AtLeast(0.92)).goal(AtLeast(idle)),
+            eager.median(&format!("eager, {way}")).must(AtMost(1.10)).goal(AtMost(1.03)),
+            eager.idle(&format!("eager, {way}")).must(AtLeast(0.92)).goal(AtLeast(1.2)),
+        ];
+        findings.judge(targets.map(|it| it.of(way)));
+    }
     findings.judge([
-        hogs.target("beside a hog, over alone: mean of the medians", mean, |row| {
-            results.slowdowns(row, 0.5)[0]
-        })
-        .must(AtMost(1.20))
-        .goal(AtMost(1.05)),
-        hogs.target("beside a hog, over alone: worst p99", most, |row| {
-            results.slowdowns(row, 0.99)[0]
-        })
-        .must(AtMost(1.45))
-        .goal(AtMost(1.15)),
-        hogs.target("the hog's throughput: mean", mean, throughput)
-            .must(AtLeast(0.75))
-            .goal(AtLeast(0.85)),
-        hogs.target("the hog's throughput: worst", least, throughput),
+        tuned.median("graphed, 25%").must(AtMost(1.28)).goal(AtMost(1.25)),
+        tuned.idle("graphed, 25%").must(AtLeast(1.10)).goal(AtLeast(1.3)),
     ]);
-    ARITHMETIC.into_iter().for_each(|it| findings.judge(lending(it, &contest, results, 1.6, 1.8)));
-    Ok(())
-}
-
-pub fn reserve(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
-    let contest = Contest {
-        seats: vec![Seat::latency(Cuda, 104), Seat::batch(Cuda, 28)],
-        mixes: cross(&options.among(&LATENCY), &options.among(&ARITHMETIC), &[BUSY]),
-        arrangements: options.among(&Arrangement::ALL),
-        seconds: options.seconds.unwrap_or(1.0),
-    };
-    let results = contest.run(machine, findings)?;
-    ARITHMETIC.into_iter().for_each(|it| findings.judge(lending(it, &contest, &results, 3.0, 4.0)));
-    Ok(())
+    let Some(path) = &options.chart else { return Ok(()) };
+    std::fs::write(path, chart::draw(results, &mixes[0]))
+        .with_context(|| path.display().to_string())
 }
 
 pub fn busy(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
-    let (latency, batch) =
-        (options.among_or(&LATENCY, &[Sgemm]), options.among_or(&BATCH, &[Copy, Fma]));
-    let contest = Contest {
-        seats: vec![Seat::latency(Cuda, 64), Seat::batch(Cuda, 68)],
-        mixes: cross(&latency, &batch, &[0.5, 0.9]),
-        arrangements: options.among(&Arrangement::ALL),
-        seconds: options.seconds.unwrap_or(3.0),
-    };
-    contest.run(machine, findings).map(drop)
+    let of = |(busy, requests)| mix(options, &[Graphed, Training], busy, requests * REQUEST_TOKENS);
+    let mixes = [(0.1, 4), (0.6, 16), (0.95, 32), (1.5, 64)].map(of);
+    pair(options, Pytorch, mixes.into()).run(machine, findings).map(drop)
 }
 
-pub fn four(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
-    let mixes = [[Sgemm, L2, Copy, Fma], [Add, Gather, Triad, Matmul]];
-    let latency = Seat::latency(Cuda, 32);
-    let contest = Contest {
-        seats: vec![latency, latency, Seat::batch(Cuda, 32), Seat::batch(Cuda, 36)],
-        mixes: mixes.map(|works| Mix { works: works.into(), busy: BUSY }).into(),
-        arrangements: options.among_or(&Arrangement::ALL, &[Green, Smcc]),
-        seconds: options.seconds.unwrap_or(2.0),
-    };
-    contest.run(machine, findings).map(drop)
-}
-
-pub fn pytorch(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
-    let contest = Contest {
-        seats: vec![Seat::latency(Pytorch, 64), Seat::batch(Pytorch, 68)],
-        mixes: cross(&options.among(&INFERENCE), &[Training], &[BUSY]),
-        arrangements: options.among(&[Green, Mps, Smcc]),
-        seconds: options.seconds.unwrap_or(3.0),
-    };
-    let results = &contest.run(machine, findings)?;
-    for work in INFERENCE {
-        let pair = Pairs::new(&contest, results, |works| works[0] == work);
-        let p99 = pair.target(&format!("{work} inference: p99 over alone"), most, |row| {
-            results.slowdowns(row, 0.99)[0]
-        });
-        let green = p99.figure(Green).map(AtMost);
-        findings.judge([
-            p99.must(green).goal(AtMost(1.25)),
-            pair.target("training's throughput meanwhile", mean, |row| results.throughputs(row)[0]),
-        ]);
+pub fn pairs(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
+    let mut mixes = Vec::new();
+    for batch in options.among(&[Copy, Triad, Fma, Matmul]) {
+        let latency = options.among(&[Sgemm, Add, L2, Gather]).into_iter();
+        mixes.extend(latency.map(|it| mix(options, &[it, batch], CUDA_BUSY, MANY)));
     }
+    let results = &pair(options, Cuda, mixes.clone()).run(machine, findings)?;
+    let of = |is_it: fn(&[Work]) -> bool| Rows {
+        results,
+        mixes: mixes.iter().filter(|it| is_it(&it.works)).collect(),
+        slowdown: None,
+    };
+    let short = of(|works| works[1] != Matmul);
+    findings.judge([
+        short.tail("beside short blocks").must(AtMost(1.20)).goal(AtMost(1.05)),
+        short.idle("beside short blocks").must(AtLeast(0.88)).goal(AtLeast(0.95)),
+        of(|works| works[0] == L2).tail("l2").must(AtMost(1.25)).goal(AtMost(1.10)),
+    ]);
     Ok(())
 }
 
-fn cross(latency: &[Work], batch: &[Work], busy: &[f64]) -> Vec<Mix> {
-    let pairs = batch.iter().flat_map(|&batch| latency.iter().map(move |&it| [it, batch]));
-    pairs
-        .flat_map(|works| busy.iter().map(move |&busy| Mix { works: works.into(), busy }))
-        .collect()
+pub fn four(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
+    let latency = Seat::latency(Cuda, 32);
+    let contest = Contest {
+        seats: vec![latency, latency, Seat::batch(Cuda, 32), Seat::batch(Cuda, 36)],
+        ..pair(options, Cuda, vec![mix(options, &[Sgemm, Gather, Copy, Fma], CUDA_BUSY, MANY)])
+    };
+    contest.run(machine, findings).map(drop)
 }
 
-/// What arithmetic gains from idle SMs counts only if the latency job does not pay for it.
-fn lending(work: Work, contest: &Contest, results: &Results, must: f64, goal: f64) -> [Target; 3] {
-    let pairs = Pairs::new(contest, results, |works| works[1] == work);
-    let (p99, throughput) =
-        (|row: &Row| results.slowdowns(row, 0.99)[0], |row: &Row| results.throughputs(row)[0]);
-    let over_green = |row: &Row| Some(p99(row)? / p99(results.row(&row.mix, Green)?)?);
-    let tail = pairs
-        .target(&format!("beside {work}: worst p99 over green's"), most, over_green)
-        .must(AtMost(1.10));
-    let gain = pairs.target(&format!("{work} throughput, with that p99: mean"), mean, throughput);
-    let gain = gain.must(AtLeast(must)).goal(AtLeast(goal)).provided(&tail);
-    [tail, gain, pairs.target(&format!("{work} throughput: worst"), least, throughput)]
+fn mix(options: &Options, works: &[Work], busy: f64, samples: usize) -> Mix {
+    Mix {
+        works: works.into(),
+        busy,
+        samples: samples.min(options.samples as usize),
+        slowdowns: Vec::new(),
+    }
+}
+
+fn pair(options: &Options, framework: Framework, mixes: Vec<Mix>) -> Contest {
+    let arrangements = options.among_or(Arrangement::VARIANTS, &Arrangement::USUAL);
+    Contest {
+        seats: vec![Seat::latency(framework, 64), Seat::batch(framework, 68)],
+        mixes,
+        arrangements,
+    }
 }
 
 /// Some of a contest's mixes.
-struct Pairs<'c> {
-    mixes: Vec<&'c Mix>,
-    results: &'c Results,
+struct Rows<'r> {
+    results: &'r Results,
+    mixes: Vec<&'r Mix>,
+    slowdown: Option<u32>,
 }
 
-impl<'c> Pairs<'c> {
-    fn new(contest: &'c Contest, results: &'c Results, counts: impl Fn(&[Work]) -> bool) -> Self {
-        Self { mixes: contest.mixes.iter().filter(|it| counts(&it.works)).collect(), results }
+impl Rows<'_> {
+    fn median(&self, name: &str) -> Target {
+        self.worst(format!("{name}: worst median"), f64::max, |it| it.medians()[0])
     }
 
-    /// An arrangement that failed on any of the mixes gets no figure.
-    fn target(
+    fn tail(&self, name: &str) -> Target {
+        self.worst(format!("{name}: worst p99"), f64::max, |it| it.tails()[0])
+    }
+
+    fn idle(&self, name: &str) -> Target {
+        self.worst(format!("{name}: least idle time used"), f64::min, |it| it.idle_time_used())
+    }
+
+    fn worst(
         &self,
-        name: &str,
-        sum_up: fn(Vec<f64>) -> Option<f64>,
-        figure: impl Fn(&Row) -> Option<f64>,
+        name: String,
+        worse: fn(f64, f64) -> f64,
+        figure: fn(Figures<'_>) -> Option<f64>,
     ) -> Target {
-        let figures = Arrangement::ALL.into_iter().filter_map(|arrangement| {
-            let each = self.mixes.iter().map(|mix| figure(self.results.row(mix, arrangement)?));
-            Some((arrangement, sum_up(each.collect::<Option<_>>()?)?))
-        });
-        Target::new(name, figures)
+        let worst = |&way: &Arrangement| {
+            let rows = self.mixes.iter().flat_map(|mix| self.results.find(mix, way, self.slowdown));
+            Some((way, rows.flat_map(figure).reduce(worse)?))
+        };
+        Target::new(name, Arrangement::VARIANTS.iter().flat_map(worst))
     }
-}
-
-fn mean(values: Vec<f64>) -> Option<f64> {
-    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
-}
-
-fn most(values: Vec<f64>) -> Option<f64> {
-    values.into_iter().reduce(f64::max)
-}
-
-fn least(values: Vec<f64>) -> Option<f64> {
-    values.into_iter().reduce(f64::min)
 }

@@ -5,9 +5,9 @@
 //! | Line | The job | Reply |
 //! |---|---|---|
 //! | `load WORK` | Prepares the work and poisons its outputs | The `bytes` that a launch streams |
-//! | `serve DEADLINE ARRIVAL...` | Serves each in turn | `begins`, `launched`, `ends` |
-//! | `repeat DEADLINE COUNT` | Launches without a break | `marks`: its start, then each end |
-//! | `check` | Compares its outputs with a reference | `is_right` |
+//! | `serve DEADLINE ARRIVAL...` | Serves each in turn | `begins`, `launched`, `ends`, and for any tokens their ends as `parts` |
+//! | `repeat DEADLINE` | Launches without a break | `marks`: its start, then each end |
+//! | `check` | Compares its outputs with a reference | `is_right`, and any `values` that must be a plain run's |
 //!
 //! Nothing is begun after a deadline.
 
@@ -28,7 +28,8 @@ pub const SECOND: f64 = 1e6;
 const PATIENCE: f64 = 10.0 * SECOND;
 /// PyTorch's libraries may have to come from disk.
 const TIME_TO_START: f64 = 60.0 * SECOND;
-const TIME_TO_LOAD: f64 = 20.0 * SECOND;
+/// `torch.compile` may have to compile.
+const TIME_TO_LOAD: f64 = 120.0 * SECOND;
 
 pub fn now() -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -37,7 +38,7 @@ pub fn now() -> f64 {
     time.tv_sec as f64 * SECOND + time.tv_nsec as f64 / 1e3
 }
 
-/// The names in `jobs/works.cuh`, and then those in `jobs/resnet.py`.
+/// The names in `jobs/works.cuh`, and then those in `jobs/llm.py`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -46,6 +47,7 @@ pub enum Work {
     Add,
     L2,
     Gather,
+    Count,
     Copy,
     Triad,
     ScalarAdd,
@@ -55,11 +57,11 @@ pub enum Work {
     Eager,
     Graphed,
     Training,
+    Compiled,
 }
 
 #[derive(Deserialize)]
 pub struct Greeting {
-    has_mps: bool,
     /// Nominal, in bytes a second.
     pub peak_bandwidth: Option<f64>,
 }
@@ -90,11 +92,7 @@ impl Job {
     }
 
     pub fn greeting(&self) -> Result<Greeting> {
-        let greeting: Greeting = self.reply(now() + TIME_TO_START)?;
-        if !greeting.has_mps {
-            eprintln!("warning: {} is not an MPS client, so it takes turns on the GPU", self.name);
-        }
-        Ok(greeting)
+        self.reply(now() + TIME_TO_START)
     }
 
     /// A job that has ended is noticed at its reply.
@@ -125,21 +123,35 @@ pub fn checked<T>(
     works: &[Work],
     measure: impl FnOnce(&[f64]) -> Result<T>,
 ) -> Result<T> {
+    let pairs = Vec::from_iter(jobs.iter().zip(works.iter().copied()));
+    let figures = measure(&load(&pairs)?)?;
+    check(&pairs).map(|_| figures)
+}
+
+/// Gives the bytes that a launch of each work reads and writes.
+pub fn load(jobs: &[(&Job, Work)]) -> Result<Vec<f64>> {
     #[derive(Deserialize)]
     struct Loaded {
         bytes: f64,
     }
+    jobs.iter().for_each(|(job, work)| job.send(format!("load {work}")));
+    let due = now() + TIME_TO_LOAD;
+    jobs.iter().map(|(job, _)| Ok(job.reply::<Loaded>(due)?.bytes)).collect()
+}
+
+/// Gives each job's tokens or losses.
+pub fn check(jobs: &[(&Job, Work)]) -> Result<Vec<Vec<f64>>> {
     #[derive(Deserialize)]
     struct Checked {
         is_right: bool,
+        #[serde(default)]
+        values: Vec<f64>,
     }
-    jobs.iter().zip(works).for_each(|(job, work)| job.send(format!("load {work}")));
-    let due = now() + TIME_TO_LOAD;
-    let bytes = jobs.iter().map(|job| Ok(job.reply::<Loaded>(due)?.bytes));
-    let figures = measure(&bytes.collect::<Result<Vec<_>>>()?)?;
-    jobs.iter().for_each(|job| job.send("check".into()));
-    for (job, work) in jobs.iter().zip(works) {
-        ensure!(job.reply::<Checked>(now())?.is_right, "{}: {work} gave a wrong result", job.name);
-    }
-    Ok(figures)
+    jobs.iter().for_each(|(job, _)| job.send("check".into()));
+    let values = |(job, work): &(&Job, Work)| {
+        let Checked { is_right, values } = job.reply(now())?;
+        ensure!(is_right, "{}: {work} gave a wrong result", job.name);
+        Ok(values)
+    };
+    jobs.iter().map(values).collect()
 }

@@ -41,6 +41,12 @@ impl Machine {
         Ok(vec![program.into()])
     }
 
+    /// Tenants without MPS have a folder of their own, so that they are no neighbours of the others.
+    pub fn leave_mps(&self, command: &mut Command) {
+        command.env("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent");
+        command.env("SMCC_DIR", self.state.path().join("without-mps"));
+    }
+
     pub fn plainly(&self, program: &[OsString]) -> Command {
         let mut command = self.command(&program[0]);
         command.args(&program[1..]);

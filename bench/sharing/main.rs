@@ -1,4 +1,4 @@
-//! Times jobs that share one GPU under smcc, beside plain MPS, priorities and green contexts.
+//! Times jobs that share one GPU under smcc, beside time slices, priorities and green contexts.
 
 #![allow(clippy::print_stderr, clippy::print_stdout)]
 
@@ -10,12 +10,13 @@ mod contest;
 mod contests;
 mod findings;
 mod job;
+mod launches;
 mod machine;
 mod mps;
 mod newcomers;
 mod options;
 mod process;
-mod study;
+mod results;
 mod target;
 mod team;
 mod trial;
@@ -40,15 +41,14 @@ fn main() -> Result<ExitCode> {
         println!("\n## {part}\n");
         let (mut findings, began) = (Findings::new(part), Instant::now());
         let run = match part {
-            Part::Pairs => contests::pairs,
-            Part::Reserve => contests::reserve,
+            Part::Llm => contests::llm,
             Part::Busy => contests::busy,
+            Part::Pairs => contests::pairs,
             Part::Four => contests::four,
+            Part::Launches => launches::run,
             Part::Bandwidth => bandwidth::run,
             Part::Vacate => vacate::run,
             Part::Newcomers => newcomers::run,
-            Part::Pytorch => contests::pytorch,
-            Part::Study => study::run,
         };
         let ended = run(&machine, &options, &mut findings);
         findings.accept(part, ended);

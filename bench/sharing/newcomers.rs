@@ -15,8 +15,6 @@ use crate::team::{self, Arrangement, Framework, Seat};
 use crate::trial::Schedule;
 
 const NEWCOMERS: usize = 10;
-/// Each newcomer has one group of 8 SMs, and the latency job has all the others.
-const LATENCY_SMS: u32 = 52;
 const PERIOD: f64 = 0.002 * SECOND;
 /// Requests are offered in spells of this length, for as long as jobs are starting.
 const SPELL: f64 = 0.25 * SECOND;
@@ -42,8 +40,8 @@ pub fn run(machine: &Machine, options: &Options, findings: &mut Findings) -> Res
 
 /// Gives the worst time before the newcomers, and while they start.
 fn measure(machine: &Machine, arrangement: Arrangement, newcomer: &Program) -> Result<[f64; 2]> {
-    let seats = [Seat::latency(Framework::Cuda, LATENCY_SMS)];
-    let team = team::assemble(machine, &[(arrangement, &seats)]).remove(0)?;
+    let seats = [Seat::latency(Framework::Cuda, 132)];
+    let team = team::assemble(machine, &[arrangement], &seats)?.remove(0);
     checked(&team, &[Work::Sgemm], |_| {
         let server = &team[0];
         // The first spell is a warm-up.

@@ -14,16 +14,16 @@ use crate::team::Arrangement;
 pub struct Options {
     /// All of them, unless some are named
     parts: Vec<Part>,
-    /// How long to time each case, in place of the part's own choice
-    #[arg(long, value_parser = seconds)]
-    pub seconds: Option<f64>,
+    /// The most requests, or tokens, to time in each case. Fewer than 2,000 give no 99th percentile
+    #[arg(long, default_value = "2000", value_parser = clap::value_parser!(u32).range(1..))]
+    pub samples: u32,
     /// Only these arrangements and jobs, with commas between. A kind with none named is left whole
     #[arg(long, value_delimiter = ',', value_parser = filters())]
     only: Vec<String>,
     /// Write all raw figures here
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
-    /// Write the study's chart here, as SVG
+    /// Write the decoder's chart here, as SVG
     #[arg(long, value_name = "FILE")]
     pub chart: Option<PathBuf>,
     /// Cargo passes it
@@ -35,24 +35,22 @@ pub struct Options {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Part {
-    /// Each latency job, 15% busy on 64 SMs, beside each batch job on 68
-    Pairs,
-    /// The same on 104 SMs, beside arithmetic on 28
-    Reserve,
-    /// A latency job that is 50% and 90% busy
+    /// A decoder beside training: graphed and eager, beside eager and compiled
+    Llm,
+    /// The graphed decoder at 10%, 60% and 95% busy, and with no rest
     Busy,
+    /// Each CUDA job with short requests beside each CUDA batch job
+    Pairs,
     /// Two latency jobs and two batch jobs at once
     Four,
+    /// What smcc adds to a short launch
+    Launches,
     /// The error of `--bandwidth`
     Bandwidth,
     /// How soon a running twin leaves its SMs after a pause or a shrink
     Vacate,
     /// A latency job's worst request while ten batch jobs start together
     Newcomers,
-    /// ResNet-50 inference beside its training
-    Pytorch,
-    /// ResNet-50 inference and a batch job of fixed size: the time to finish both
-    Study,
 }
 
 impl Options {
@@ -73,9 +71,10 @@ impl Options {
 }
 
 fn filters() -> PossibleValuesParser {
-    Arrangement::VARIANTS.iter().chain(Work::VARIANTS).copied().collect::<Vec<_>>().into()
-}
-
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|it| (0.01..=600.0).contains(it)).ok_or("it must be from 0.01 to 600")
+    <Arrangement as VariantNames>::VARIANTS
+        .iter()
+        .chain(Work::VARIANTS)
+        .copied()
+        .collect::<Vec<_>>()
+        .into()
 }

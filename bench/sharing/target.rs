@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 pub use crate::common::figure::Bound;
 use crate::common::shown;
@@ -14,8 +15,8 @@ pub struct Target {
     figures: Vec<(Arrangement, f64)>,
     must: Option<Bound>,
     goal: Option<Bound>,
-    /// Whether it counts only together with a target that was missed.
-    is_void: bool,
+    /// The one whose figure is judged.
+    subject: Arrangement,
 }
 
 impl Target {
@@ -24,7 +25,7 @@ impl Target {
         figures: impl IntoIterator<Item = (Arrangement, f64)>,
     ) -> Self {
         let figures = figures.into_iter().collect();
-        Self { name: name.into(), figures, must: None, goal: None, is_void: false }
+        Self { name: name.into(), figures, must: None, goal: None, subject: Arrangement::Smcc }
     }
 
     pub fn must(self, bound: impl Into<Option<Bound>>) -> Self {
@@ -35,11 +36,11 @@ impl Target {
         Self { goal: Some(bound), ..self }
     }
 
-    pub fn provided(self, condition: &Self) -> Self {
-        Self { is_void: condition.is_missed(), ..self }
+    pub fn of(self, subject: Arrangement) -> Self {
+        Self { subject, ..self }
     }
 
-    pub fn figure(&self, arrangement: Arrangement) -> Option<f64> {
+    fn figure(&self, arrangement: Arrangement) -> Option<f64> {
         self.figures.iter().find(|it| it.0 == arrangement).map(|it| it.1)
     }
 
@@ -52,7 +53,7 @@ impl Target {
     }
 
     fn meets(&self, bound: Option<Bound>) -> Option<bool> {
-        Some(bound?.admits(self.figure(Arrangement::Smcc)?) && !self.is_void)
+        Some(bound?.admits(self.figure(self.subject)?))
     }
 
     fn verdict(&self, bound: Option<Bound>) -> String {
@@ -67,7 +68,7 @@ impl Target {
 
 pub fn write_table(f: &mut fmt::Formatter<'_>, targets: &[Target]) -> fmt::Result {
     let is_shown = |it: &Arrangement| targets.iter().any(|target| target.figure(*it).is_some());
-    let columns: Vec<_> = Arrangement::ALL.into_iter().filter(is_shown).collect();
+    let columns: Vec<_> = Arrangement::VARIANTS.iter().copied().filter(is_shown).collect();
     let names: String = columns.iter().map(|it| format!(" {it} |")).collect();
     writeln!(f, "\n| |{names} Must reach | Goal |\n|---|{}---|---|", "--:|".repeat(columns.len()))?;
     for target in targets {

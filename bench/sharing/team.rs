@@ -4,22 +4,26 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde::Serialize;
-use strum::{Display, VariantNames};
+use strum::{Display, VariantArray, VariantNames};
 
 use crate::common::source;
 use crate::job::Job;
 use crate::machine::{Machine, Program};
 
-/// All of them run under MPS.
-#[derive(Clone, Copy, PartialEq, Eq, Display, Serialize, VariantNames)]
+#[derive(Clone, Copy, PartialEq, Eq, Display, Serialize, VariantArray, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Arrangement {
-    Green,
+    /// Nothing at all: the driver gives the jobs time slices.
+    Slices,
+    /// smcc with `--mps off`. All that follow run under MPS.
+    Turns,
     /// Nothing more: each job has the whole GPU.
     Mps,
     /// The same, with a high stream priority for latency jobs and a low client priority for others.
     Priority,
+    Green,
+    /// Each job has a class, and no size.
     Smcc,
 }
 
@@ -31,15 +35,15 @@ pub enum Class {
     Batch,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Framework {
     Cuda,
     Pytorch,
 }
 
-/// A place on the GPU. In a list, latency jobs come first, and only the last has the SMs that fit
-/// in no group of 8.
+/// A job's place on the GPU, with the SMs of its green context. In a list, latency jobs come first,
+/// and only the last has the SMs that fit in no group of 8.
 #[derive(Clone, Copy, Serialize)]
 pub struct Seat {
     pub class: Class,
@@ -59,21 +63,36 @@ impl Seat {
     fn program(self, machine: &Machine) -> Result<Program> {
         let role = match (self.framework, self.class) {
             (Framework::Cuda, _) => return machine.compiled("job"),
-            (Framework::Pytorch, Class::Latency) => "inference",
-            (Framework::Pytorch, Class::Batch) => "training",
+            (Framework::Pytorch, Class::Latency) => "decoder",
+            (Framework::Pytorch, Class::Batch) => "trainer",
         };
-        Ok(vec!["python3".into(), source("sharing/jobs/resnet.py").into(), role.into()])
+        Ok(vec!["python3".into(), "-B".into(), source("sharing/jobs/llm.py").into(), role.into()])
     }
 }
 
 impl Arrangement {
-    /// Green comes first, since the others are compared with it.
-    pub const ALL: [Self; 4] = [Self::Green, Self::Mps, Self::Priority, Self::Smcc];
+    pub const USUAL: [Self; 5] =
+        [Self::Slices, Self::Turns, Self::Priority, Self::Green, Self::Smcc];
+
+    /// The one in which a job is timed alone, for comparison with this: with no smcc, and under MPS
+    /// if this is.
+    pub fn baseline(self) -> Self {
+        if matches!(self, Self::Slices | Self::Turns) { Self::Slices } else { Self::Mps }
+    }
+
+    pub fn is_smcc(self) -> bool {
+        matches!(self, Self::Turns | Self::Smcc)
+    }
+
+    /// That of the job in a seat, and of its tenant.
+    pub fn name(self, class: Class, seat: usize) -> String {
+        format!("{self}-{class}-{seat}")
+    }
 
     /// Starts a job for each seat, without waiting for their greetings.
     fn start(self, machine: &Machine, seats: &[Seat]) -> Result<Team> {
         let start = |(index, seat): (usize, &Seat)| {
-            let name = format!("{self}-{}-{index}", seat.class);
+            let name = self.name(seat.class, index);
             let skipped = seats[..index].iter().map(|it| it.sms).sum();
             Job::start(&name, self.command(machine, &name, *seat, skipped)?)
         };
@@ -82,17 +101,20 @@ impl Arrangement {
 
     fn command(self, machine: &Machine, name: &str, seat: Seat, skipped: u32) -> Result<Command> {
         let (Seat { class, sms, .. }, program) = (seat, seat.program(machine)?);
-        let mut command = machine.plainly(&program);
-        match (self, class) {
-            (Self::Green, _) => command.args(["green", &skipped.to_string(), &sms.to_string()]),
-            (Self::Mps, _) => &mut command,
-            (Self::Priority, Class::Latency) => command.arg("priority"),
-            (Self::Priority, Class::Batch) => command.env("CUDA_MPS_CLIENT_PRIORITY", "1"),
-            (Self::Smcc, _) => {
-                let options = ["--sms", &sms.to_string(), "--class", &class.to_string()];
-                return Ok(machine.as_tenant(name, &options, &program));
+        let mps = if self == Self::Turns { "off" } else { "auto" };
+        let mut command = match self.is_smcc() {
+            true => {
+                machine.as_tenant(name, &["--class", &class.to_string(), "--mps", mps], &program)
             }
+            false => machine.plainly(&program),
         };
+        match (self, class) {
+            (Self::Slices | Self::Turns, _) => machine.leave_mps(&mut command),
+            (Self::Green, _) => _ = command.args(["green", &skipped.to_string(), &sms.to_string()]),
+            (Self::Priority, Class::Latency) => _ = command.arg("priority"),
+            (Self::Priority, Class::Batch) => _ = command.env("CUDA_MPS_CLIENT_PRIORITY", "1"),
+            (Self::Mps | Self::Smcc, _) => {}
+        }
         Ok(command)
     }
 }
@@ -100,14 +122,10 @@ impl Arrangement {
 /// A job for each seat.
 pub type Team = Vec<Job>;
 
-/// Starts all the teams at once, and returns when each is ready or has failed, so that none is
-/// timed while another starts.
-pub fn assemble(machine: &Machine, plans: &[(Arrangement, &[Seat])]) -> Vec<Result<Team>> {
-    let started = plans.iter().map(|&(arrangement, seats)| arrangement.start(machine, seats));
-    let ready = |team: Result<Team>| {
-        let team = team?;
-        team.iter().try_for_each(|job| job.greeting().map(drop))?;
-        Ok(team)
-    };
-    started.collect::<Vec<_>>().into_iter().map(ready).collect()
+/// Starts all the teams at once, and returns when each is ready, so that none is timed while another
+/// starts.
+pub fn assemble(machine: &Machine, ways: &[Arrangement], seats: &[Seat]) -> Result<Vec<Team>> {
+    let teams = ways.iter().map(|it| it.start(machine, seats)).collect::<Result<Vec<_>>>()?;
+    teams.iter().flatten().try_for_each(|job| job.greeting().map(drop))?;
+    Ok(teams)
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::common::{median, quantile};
-use crate::job::{Job, SECOND, Work, checked, now};
+use crate::job::{Job, SECOND, now};
 
 /// Time for a command to reach its job, and for batch jobs to get going.
-pub const LEAD: f64 = 0.03 * SECOND;
+const LEAD: f64 = 0.03 * SECOND;
 /// Time after the last arrival in which a job that has fallen behind may go on.
 const SLACK: f64 = 0.02 * SECOND;
 const WARM_UP_REQUESTS: f64 = 40.0;
@@ -17,52 +17,63 @@ const WARM_UP: Range<f64> = 0.15 * SECOND..0.5 * SECOND;
 /// An arrival is moved by up to this share of the period.
 const JITTER: f64 = 0.5;
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Request {
-    pub arrival: f64,
     /// Before its first launch.
     begin: f64,
     /// After its last launch.
     launched: f64,
-    pub end: f64,
+    /// Those of its tokens, or else its own.
+    ends: Vec<f64>,
 }
 
 impl Request {
     fn time(&self) -> f64 {
-        self.end - self.begin
+        self.ends[self.ends.len() - 1] - self.begin
+    }
+
+    fn samples(&self) -> impl Iterator<Item = f64> {
+        let begins = [&self.begin].into_iter().chain(&self.ends);
+        begins.zip(&self.ends).map(|(begin, end)| end - begin)
     }
 }
 
 #[derive(Serialize)]
-pub struct Served {
-    pub offered: usize,
-    pub requests: Vec<Request>,
-}
+pub struct Served(Vec<Request>);
 
 impl Served {
-    /// Of the time from before the first launch to the end.
+    /// Of requests, or of their tokens.
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|it| it.ends.len()).sum()
+    }
+
+    pub fn per_request(&self) -> usize {
+        self.count() / self.0.len()
+    }
+
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        quantile(self.requests.iter().map(Request::time), share)
+        quantile(self.0.iter().flat_map(Request::samples), share)
     }
 
-    /// The same with the wait for earlier requests.
-    pub fn quantile_from_arrival(&self, share: f64) -> Option<f64> {
-        quantile(self.requests.iter().map(|it| it.end - it.arrival), share)
+    /// The median time of a request's first token.
+    pub fn first(&self) -> Option<f64> {
+        median(self.0.iter().flat_map(|it| it.samples().next()))
     }
 
-    /// The share of the slowest hundredth's time that the host spent in launch calls. It tells a
-    /// tail that the host causes from one that the GPU does.
-    pub fn launching_in_tail(&self) -> Option<f64> {
-        let least = self.quantile(0.99)?;
-        let tail = self.requests.iter().filter(|it| it.time() >= least);
-        median(tail.map(|it| (it.launched - it.begin) / it.time()))
+    /// The mean time of a whole request.
+    pub fn mean(&self) -> f64 {
+        self.0.iter().map(Request::time).sum::<f64>() / self.0.len() as f64
+    }
+
+    /// The median time that the host spends in a request's launch calls.
+    pub fn launching(&self) -> Option<f64> {
+        median(self.0.iter().map(|it| it.launched - it.begin))
     }
 }
 
 /// The requests that a latency job has been told to serve.
 pub struct Schedule<'j> {
     job: &'j Job,
-    arrivals: Vec<f64>,
     deadline: f64,
 }
 
@@ -77,7 +88,7 @@ impl<'j> Schedule<'j> {
     pub fn send(job: &'j Job, arrivals: Vec<f64>, deadline: f64) -> Self {
         let words: String = arrivals.iter().map(|it| format!(" {it:.1}")).collect();
         job.send(format!("serve {deadline:.1}{words}"));
-        Self { job, arrivals, deadline }
+        Self { job, deadline }
     }
 
     /// Waits for the job, and leaves out what it began before `start`.
@@ -87,30 +98,25 @@ impl<'j> Schedule<'j> {
             begins: Vec<f64>,
             launched: Vec<f64>,
             ends: Vec<f64>,
+            parts: Option<Vec<Vec<f64>>>,
         }
-        let Times { begins, launched, ends } = self.job.reply(self.deadline)?;
-        let times = self.arrivals.iter().zip(begins).zip(launched).zip(ends);
-        let requests: Vec<_> = times
-            .map(|(((&arrival, begin), launched), end)| Request { arrival, begin, launched, end })
-            .filter(|it| it.begin >= start)
-            .collect();
+        let Times { begins, launched, ends, parts } = self.job.reply(self.deadline)?;
+        let ends = parts.unwrap_or_else(|| ends.into_iter().map(|it| vec![it]).collect());
+        let times = begins.into_iter().zip(launched).zip(ends);
+        let requests = times.map(|((begin, launched), ends)| Request { begin, launched, ends });
+        let requests = Vec::from_iter(requests.filter(|it| it.begin >= start));
         ensure!(!requests.is_empty(), "no request was served after the warm-up");
-        Ok(Served { offered: self.arrivals.iter().filter(|it| **it >= start).count(), requests })
+        Ok(Served(requests))
     }
 }
 
 /// When a batch job began, and then when each of its launches ended.
-#[derive(Deserialize, Serialize)]
-pub struct Progress {
-    pub marks: Vec<f64>,
+#[derive(Deserialize)]
+struct Progress {
+    marks: Vec<f64>,
 }
 
 impl Progress {
-    /// Tells `job` to launch until `deadline`, but at most `count` times.
-    pub fn send(job: &Job, deadline: f64, count: u32) {
-        job.send(format!("repeat {deadline:.1} {count}"));
-    }
-
     /// Launches done by `time`, with a share of the one under way.
     fn at(&self, time: f64) -> Option<f64> {
         let done = self.marks.partition_point(|it| *it <= time).checked_sub(1)?;
@@ -125,12 +131,10 @@ impl Progress {
 
 #[derive(Serialize)]
 pub struct Trial {
-    window: Range<f64>,
+    seconds: f64,
     /// By latency job.
     pub served: Vec<Served>,
-    /// By batch job.
-    progress: Vec<Progress>,
-    /// By batch job: launches a second within the window.
+    /// By batch job: launches or steps a second.
     pub rates: Vec<f64>,
 }
 
@@ -138,48 +142,64 @@ impl Trial {
     /// The first of `jobs` serve requests at `periods`, and the others are batch jobs.
     pub fn run(jobs: &[Job], periods: &[f64], seconds: f64) -> Result<Self> {
         let (latency, batch) = jobs.split_at(periods.len());
-        let longest = periods.iter().copied().fold(0.0, f64::max);
-        let begin = now() + LEAD;
-        let start = begin + (WARM_UP_REQUESTS * longest).clamp(WARM_UP.start, WARM_UP.end);
-        let window = start..start + seconds * SECOND;
-        let deadline = window.end + longest + SLACK;
+        let (longest, begin) = (periods.iter().copied().fold(0.0, f64::max), now() + LEAD);
+        let warm_up = (WARM_UP_REQUESTS * longest).clamp(WARM_UP.start, WARM_UP.end);
+        // Whole periods, or a few long requests would have more or less than their share of the time.
+        let whole = |time: f64| {
+            if longest > 0.0 { (time / longest).round().max(1.0) * longest } else { time }
+        };
+        let start = begin + whole(warm_up);
+        let window = start..start + whole(seconds * SECOND);
+        let deadline = window.end + SLACK;
 
-        batch.iter().for_each(|job| Progress::send(job, deadline + SLACK, u32::MAX));
+        batch.iter().for_each(|job| job.send(format!("repeat {deadline:.1}")));
         let send = |(seed, (job, &period))| {
             Schedule::send(job, Schedule::arrivals(begin..window.end, period, seed), deadline)
         };
         let schedules: Vec<_> = latency.iter().zip(periods).enumerate().map(send).collect();
 
         let served = schedules.into_iter().map(|it| it.served(start)).collect::<Result<_>>()?;
-        let progress =
-            batch.iter().map(|it| it.reply(deadline)).collect::<Result<Vec<Progress>>>()?;
-        let rates = progress.iter().map(|it| it.rate(&window)).collect::<Option<_>>();
-        let rates = rates.context("a batch job did not run throughout the window")?;
-        Ok(Self { window, served, progress, rates })
+        let rate = |job: &Job| {
+            let rate = job.reply::<Progress>(deadline)?.rate(&window);
+            rate.context("a batch job did not run throughout the window")
+        };
+        let rates = batch.iter().map(rate).collect::<Result<_>>()?;
+        Ok(Self { seconds: (window.end - window.start) / SECOND, served, rates })
+    }
+
+    /// Goes on until each latency job has served so many `samples`, of which a request has
+    /// `per_request`. That takes longer for a job that falls behind.
+    pub fn gather(
+        jobs: &[Job],
+        periods: &[f64],
+        samples: usize,
+        per_request: usize,
+    ) -> Result<Self> {
+        let longest = periods.iter().copied().fold(0.0, f64::max);
+        let mut all =
+            Self::run(jobs, periods, samples.div_ceil(per_request) as f64 * longest / SECOND)?;
+        while let Some(least) =
+            all.served.iter().map(Served::count).min().filter(|&it| it < samples)
+        {
+            let more = Self::run(
+                jobs,
+                periods,
+                all.seconds * (1.02 * samples as f64 / least as f64 - 1.0),
+            )?;
+            all.seconds += more.seconds;
+            for (rate, new) in all.rates.iter_mut().zip(more.rates) {
+                *rate += (new - *rate) * more.seconds / all.seconds;
+            }
+            all.served.iter_mut().zip(more.served).for_each(|(old, new)| old.0.extend(new.0));
+        }
+        Ok(all)
     }
 }
 
-/// A latency job's requests with nothing beside it.
-#[derive(Serialize)]
-pub struct Alone {
-    pub time: f64,
-    pub served: Served,
-}
-
-impl Alone {
-    /// Times requests that are as far apart as they will be beside other jobs, since a GPU that has
-    /// been idle is slower to answer. A burst gives the time from which that distance follows.
-    pub fn measure(job: &Job, work: Work, busy: f64) -> Result<Self> {
-        const BURST: usize = 20;
-        const REQUESTS: f64 = 40.0;
-        let jobs = std::slice::from_ref(job);
-        let median = |served: &Served| served.quantile(0.5).context("nothing was served");
-        checked(jobs, &[work], |_| {
-            let begin = now();
-            let burst = Schedule::send(job, vec![begin; BURST], begin + 5.0 * SECOND);
-            let period = median(&burst.served(begin)?)? / busy;
-            let served = Trial::run(jobs, &[period], REQUESTS * period / SECOND)?.served.remove(0);
-            Ok(Self { time: median(&served)?, served })
-        })
-    }
+/// Serves so many requests one straight after another, and leaves out the first half.
+pub fn burst(job: &Job, requests: usize) -> Result<Served> {
+    let begin = now();
+    let Served(mut all) =
+        Schedule::send(job, vec![begin; requests], begin + 10.0 * SECOND).served(begin)?;
+    Ok(Served(all.split_off(all.len() / 2)))
 }

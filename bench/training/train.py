@@ -1,6 +1,6 @@
 """Trains a transformer on English text, in stock PyTorch's deterministic mode.
 
-    train.py small|large [stream | green SKIPPED SMS]
+    train.py small|large [stream | priority | green SKIPPED SMS]
 
 It prints a JSON object with each step's loss and milliseconds.
 """
@@ -72,19 +72,28 @@ def batches(size: Size) -> Tensor:
     return text[:length].view(size.sequences, STEPS, -1).transpose(0, 1).long().cuda()
 
 
+def optimizer_for(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
+
+
+def step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor) -> float:
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        scores = model(batch[:, :-1]).flatten(0, 1).float()
+    loss = functional.cross_entropy(scores, batch[:, 1:].flatten())
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return float(loss.detach())
+
+
 def train(size: Size) -> dict[str, list[float]]:
     with torch.device("cuda"):
         model = Transformer(size).bfloat16()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
+    optimizer = optimizer_for(model)
     losses, milliseconds = [], []
     for batch in batches(size):
         start = time.perf_counter()
-        scores = model(batch[:, :-1]).flatten(0, 1).float()
-        loss = functional.cross_entropy(scores, batch[:, 1:].flatten())
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
+        losses.append(step(model, optimizer, batch))
         milliseconds.append(1e3 * (time.perf_counter() - start))
     return {"losses": losses, "milliseconds": milliseconds}
 
@@ -94,6 +103,8 @@ def stream_for(way: list[str]) -> torch.cuda.Stream:
         return torch.cuda.current_stream()
     if way == ["stream"]:
         return torch.cuda.Stream()
+    if way == ["priority"]:
+        return torch.cuda.Stream(priority=torch.cuda.Stream.priority_range()[1])
     sys.path.append(str(Path(__file__).parents[1] / "common"))
     from green import call, driver, green_stream
 
@@ -101,13 +112,17 @@ def stream_for(way: list[str]) -> torch.cuda.Stream:
     return green_stream(call(driver.cuDeviceGet, 0), *map(int, way[1:]))
 
 
-def main() -> None:
-    size, *way = sys.argv[1:]
+def make_deterministic() -> None:
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False
+
+
+def main() -> None:
+    size, *way = sys.argv[1:]
+    make_deterministic()
     torch.manual_seed(1)
-    with torch.cuda.stream(stream_for(way)), sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+    with torch.cuda.stream(stream_for(way)):
         run = train(SIZES[size])
     # JSON has no NaN.
     print(json.dumps(run).replace("NaN", "null").replace("Infinity", "null"))

@@ -42,8 +42,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Run a program on a partition of SMs
     Run(run::Arguments),
-    /// Change the terms of a running tenant
-    Set(control::Change),
+    /// Change the terms of running tenants
+    Set(control::Changes),
     /// Take a tenant's work off its SMs, which it keeps
     Pause(control::Target),
     /// Let a paused tenant go on
@@ -94,7 +94,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
         Command::Manuals(it) => manuals::run(&it, Cli::command()).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(),
         Command::Run(arguments) => run::run(arguments),
-        Command::Set(change) => control::set(&change).map(|()| ExitCode::SUCCESS),
+        Command::Set(changes) => control::set(changes).map(|()| ExitCode::SUCCESS),
         Command::Pause(target) => control::pause(&target, true).map(|()| ExitCode::SUCCESS),
         Command::Attach(arguments) => live::attach(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Detach(selection) => live::detach(&selection).map(|()| ExitCode::SUCCESS),

@@ -1,11 +1,18 @@
 //! `smcc set`, `pause` and `resume`: edits of the tenant table, on which the tenants act.
 
-use anyhow::{Context, Result};
-use clap::{ArgGroup, Args};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::iter::successors;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, Parser};
 use smcc_abi::settings::{Class, Share, Size};
 use smcc_registry::{Registry, TenantTable};
 
-use crate::{mps, values};
+use crate::mps;
+use crate::values::{self, Bytes};
 
 #[derive(Args)]
 pub struct Target {
@@ -14,37 +21,62 @@ pub struct Target {
     pub name: String,
 }
 
+#[derive(Parser)]
+pub struct Changes {
+    #[command(flatten)]
+    first: Change,
+    /// Another tenant and its options, and so on. All change at once, or none does
+    #[arg(trailing_var_arg = true, value_name = "NAME OPTIONS")]
+    rest: Vec<OsString>,
+}
+
 #[derive(Args)]
+#[group(skip)]
 #[command(group = ArgGroup::new("terms").required(true).multiple(true))]
-pub struct Change {
+struct Change {
     #[command(flatten)]
     target: Target,
-    /// The partition's size: a count such as 64, or a share such as 25%
+    /// Its own SMs: a count such as 64, or a share such as 25%
     #[arg(long, group = "terms", value_parser = values::word(str::parse::<Size>))]
     sms: Option<Size>,
-    /// Its cap on memory bandwidth: a share such as 30%, or off
-    #[arg(long, group = "terms", value_name = "SHARE", value_parser = values::word(cap))]
-    bandwidth: Option<Cap>,
     /// How it shares with its neighbours
     #[arg(long, group = "terms", value_parser = values::one_of::<Class>())]
     class: Option<Class>,
+    /// What neighbours may add to a latency tenant's time, such as 5%
+    #[arg(long, group = "terms", value_name = "SHARE", value_parser = values::word(str::parse::<Share>))]
+    slowdown: Option<Share>,
+    /// Its cap on memory bandwidth: a share such as 30%, or off
+    #[arg(long, group = "terms", value_name = "SHARE", value_parser = values::word(cap::<Share>))]
+    bandwidth: Option<Cap<Share>>,
+    /// Its cap on the memory of each GPU: a size such as 20G, or off
+    #[arg(long, group = "terms", value_name = "SIZE", value_parser = values::word(cap::<Bytes>))]
+    memory: Option<Cap<Bytes>>,
 }
 
-type Cap = Option<Share>;
+type Cap<T> = Option<T>;
 
-fn cap(text: &str) -> Result<Cap, String> {
+fn cap<T: FromStr<Err: Display>>(text: &str) -> Result<Cap<T>, String> {
     (text != "off").then(|| text.parse()).transpose().map_err(|hint| format!("{hint}, or off"))
 }
 
-pub fn set(Change { target, sms, bandwidth, class }: &Change) -> Result<()> {
+pub fn set(changes: Changes) -> Result<()> {
+    let parse = |words: &[OsString]| Changes::parse_from([&["smcc set".into()], words].concat());
+    let next = |it: &Changes| (!it.rest.is_empty()).then(|| parse(&it.rest));
+    let changes = Vec::from_iter(successors(Some(changes), next).map(|it| it.first));
+    let mut names = HashSet::new();
+    for Change { target: Target { name }, .. } in &changes {
+        ensure!(names.insert(name), "{name} is named twice: give all its options together");
+    }
     edit(&open()?, |table| {
-        if let Some(size) = *sms {
-            table.resize(&target.name, size)?;
+        for Change { target, class, slowdown, bandwidth, memory, .. } in &changes {
+            let terms = &mut table.named(&target.name)?.terms;
+            terms.class = class.unwrap_or(terms.class);
+            terms.slowdown = slowdown.or(terms.slowdown);
+            terms.bandwidth = bandwidth.unwrap_or(terms.bandwidth);
+            terms.memory = memory.map_or(terms.memory, |cap| cap.map(|it| it.0));
         }
-        let terms = &mut table.named(&target.name)?.terms;
-        terms.bandwidth = bandwidth.unwrap_or(terms.bandwidth);
-        terms.class = class.unwrap_or(terms.class);
-        Ok(())
+        let sizes = changes.iter().filter_map(|it| Some((&*it.target.name, it.sms?)));
+        table.resize(&Vec::from_iter(sizes))
     })
 }
 

@@ -26,6 +26,7 @@ mod text;
 mod toolkit;
 mod top;
 mod trace;
+mod usage;
 mod values;
 
 use std::ffi::{OsStr, OsString};

@@ -1,11 +1,12 @@
 //! Sums a ledger into the report of a run. `docs/reference/report.md` describes the format.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
 use serde::Serialize;
-use smcc_abi::ledger::{self, Counted, Event, Miss, Partition, Reason, Record, Route};
+use smcc_abi::ledger::{self, Confinement, Counted, Event, Miss, Partition, Reason, Record, Route};
 
 use crate::text;
 
@@ -42,6 +43,7 @@ struct Kernel {
     launches: Vec<Launches>,
     probed_launches: u64,
     borrowed_launches: u64,
+    not_borrowed: Vec<Confined>,
     overstayed_launches: u64,
     stray_workers: u64,
 }
@@ -52,6 +54,14 @@ struct Launches {
     reason: String,
     why: &'static str,
     count: u64,
+}
+
+/// Launches that kept to the SMs of a tenant that may borrow.
+#[derive(Clone, Serialize)]
+pub struct Confined {
+    pub reason: Confinement,
+    pub why: &'static str,
+    pub count: u64,
 }
 
 impl Report {
@@ -98,6 +108,15 @@ impl Report {
         self.kernels.iter().map(|it| it.count(|it| it.route == route)).sum()
     }
 
+    /// Of all kernels together. The commonest reason comes first.
+    pub fn not_borrowed(&self) -> Vec<Confined> {
+        let mut sums = Vec::new();
+        let all = self.kernels.iter().flat_map(|it| &it.not_borrowed);
+        all.for_each(|it| Confined::add(&mut sums, it.reason, it.count));
+        sums.sort_by_key(|it| Reverse(it.count));
+        sums
+    }
+
     /// Whether there were launches, and no probe chose any.
     pub fn has_unchosen_only(&self) -> bool {
         let is_unchosen = |it: &Kernel| it.probed_launches == 0;
@@ -123,11 +142,27 @@ impl Report {
     }
 }
 
+impl Confined {
+    fn add(rows: &mut Vec<Self>, reason: Confinement, count: u64) {
+        match rows.binary_search_by_key(&reason, |it| it.reason) {
+            Ok(row) => rows[row].count += count,
+            Err(row) => rows.insert(row, Self { reason, why: reason.explanation(), count }),
+        }
+    }
+}
+
+impl fmt::Display for Confined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} launches did not borrow, since {}", self.count, self.why)
+    }
+}
+
 impl Kernel {
     fn add(&mut self, event: Event, count: u64) {
         match event {
             Event::Launch(route, reason) => self.launches(route, reason).count += count,
             Event::Borrowed => self.borrowed_launches += count,
+            Event::Confined(reason) => Confined::add(&mut self.not_borrowed, reason, count),
             Event::Overstay => self.overstayed_launches += count,
             Event::Probed => self.probed_launches += count,
             Event::Stray => self.stray_workers += count,
@@ -166,7 +201,7 @@ impl Kernel {
     }
 }
 
-/// A line for each GPU, and one for each way in which kernels left their partition.
+/// A line for each GPU, and lines for borrowing and for each way in which kernels left their partition.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.kernels.is_empty() {
@@ -175,6 +210,11 @@ impl fmt::Display for Report {
         for device in BTreeSet::from_iter(self.partitions.iter().map(|it| it.device)) {
             self.summarise(device, f)?;
         }
+        let borrowed: u64 = self.kernels.iter().map(|it| it.borrowed_launches).sum();
+        if borrowed > 0 {
+            writeln!(f, "smcc: {borrowed} launches borrowed more SMs")?;
+        }
+        self.not_borrowed().iter().try_for_each(|it| writeln!(f, "smcc: {it}"))?;
         let mut escapes = BTreeMap::<_, Vec<_>>::new();
         for kernel in &self.kernels {
             for (count, how) in kernel.escapes() {

@@ -94,3 +94,18 @@ impl<P: TypedValueParser> TypedValueParser for Tidying<P> {
         self.parser.possible_values()
     }
 }
+
+/// A size of memory, such as `20G`.
+#[derive(Clone, Copy)]
+pub struct Bytes(pub u64);
+
+impl std::str::FromStr for Bytes {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+        // Less is of no use on a GPU, so the unit has been forgotten.
+        let bytes = bytes.filter(|&it| it >= 1 << 20).map(Self);
+        bytes.ok_or("give a size from 1M, such as 512M or 20G")
+    }
+}

@@ -86,9 +86,8 @@ fn products_that_never_pause_follow_a_shrink() {
     let mut program = Program::python("shrunk_products.py");
     program.command.extend([SMCC, "set", "t", "--sms", &after.to_string()].map(String::from));
     let mut faults = Faults::default();
-    for (class, take_gpu) in [("fixed", Gpu::without_mps as fn() -> Gpu), ("batch", Gpu::with_mps)]
-    {
-        let options = format!("--name t --sms {before} --class {class}");
+    for (mps, take_gpu) in [("off", Gpu::without_mps as fn() -> Gpu), ("on", Gpu::with_mps)] {
+        let options = format!("--name t --sms {before}");
         let outcome = take_gpu().run(&program, Some(&options));
         let mut found = faults::failures(&outcome, &outcome);
         found.extend(faults::of_report(&outcome, &program));
@@ -100,13 +99,13 @@ fn products_that_never_pause_follow_a_shrink() {
             found.push(Fault::new("launches were outside the partition", outcome.complaint()));
         }
         let times = Vec::from_iter(outcome.stdout.split_whitespace().flat_map(str::parse::<f64>));
-        println!("{class}: {times:.2?} ms a product on {before} SMs and on {after}");
+        println!("MPS {mps}: {times:.2?} ms a product on {before} SMs and on {after}");
         // The clock is lower when more SMs are busy.
         let ideal = f64::from(before) / f64::from(after);
         if !matches!(times[..], [fast, slow] if (0.65..1.4).contains(&(slow / fast / ideal))) {
             found.push(Fault::new("the time did not follow the size", format!("{times:.2?} ms")));
         }
-        faults.add(&program.name, class, found);
+        faults.add(&program.name, &format!("MPS {mps}"), found);
     }
     faults.assert_none();
 }

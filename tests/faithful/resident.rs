@@ -36,7 +36,10 @@ fn unless_all_resident(route: &str, outcome: &Outcome) -> Option<Fault> {
 
 fn assert_all_leave(gpu: &Gpu, trials: &[Trial], at_once: usize) {
     let verdicts = judge(gpu, trials, at_once);
-    verdicts.and_check(|_, outcome| unless_all_resident("unfenced", outcome)).assert_faultless();
+    let check = |trial: &Trial, outcome: &Outcome| {
+        unless_all_resident("unfenced", outcome).filter(|_| !trial.may_borrow())
+    };
+    verdicts.and_check(check).assert_faultless();
 }
 
 #[test]
@@ -64,7 +67,8 @@ fn what_fits_the_fence_stays_there_with_no_warning() {
     trials.push(Trial::alone(&sized, "fixed", &format!("--sms 32 {ADVICE}")));
     judge(&Gpu::without_mps(), &trials, trials.len())
         .and_check(|trial, outcome| {
-            unless_all_resident("fence", outcome).filter(|_| trial.program != sized)
+            unless_all_resident("fence", outcome)
+                .filter(|_| trial.program != sized && !trial.may_borrow())
         })
         .and_check(|_, outcome| {
             let warning = outcome.stderr.lines().find(|line| line.contains(WARNING));

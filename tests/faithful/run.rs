@@ -116,13 +116,13 @@ impl Running {
         Outcome { status, stdout: self.read("stdout"), stderr: self.read("stderr"), report }
     }
 
-    fn await_that(&mut self, holds: impl Fn(&Self) -> bool) {
+    pub fn await_that(&mut self, holds: impl Fn(&Self) -> bool) {
         while !holds(self) && self.child.try_wait().unwrap().is_none() {
             sleep(Duration::from_millis(20));
         }
     }
 
-    fn rounds(&self) -> usize {
+    pub fn rounds(&self) -> usize {
         self.read("stdout").matches("# round\n").count()
     }
 
@@ -148,8 +148,11 @@ impl Outcome {
 
     /// The last thing on its standard error that is not smcc's summary.
     pub fn complaint(&self) -> &str {
-        let is_summary =
-            |line: &str| line.starts_with("smcc: GPU") || line.starts_with("smcc: saw");
+        let is_summary = |line: &str| {
+            line.starts_with("smcc: GPU")
+                || line.starts_with("smcc: saw")
+                || line.contains(" borrow")
+        };
         self.stderr.lines().rfind(|line| !is_summary(line) && !line.is_empty()).unwrap_or_default()
     }
 }

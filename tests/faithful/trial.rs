@@ -8,12 +8,13 @@ use rayon::prelude::*;
 use super::CLASSES;
 use super::faults::{self, Fault, Faults};
 use super::program::Program;
-use super::run::{Gpu, Outcome};
+use super::run::{Gpu, Outcome, Running};
 use crate::support::Folder;
 
 /// No run starts later than this, so that a fault which slows them all is still reported soon.
 const TIME_TO_START: Duration = Duration::from_secs(150);
 const NEIGHBOUR_SMS: u32 = 24;
+const MOST_SMS_BESIDE_ANOTHER: u32 = 124;
 
 #[derive(Clone)]
 pub struct Trial {
@@ -63,11 +64,29 @@ impl Trial {
         format!("{} {}{beside}", self.options.trim_start_matches("--sms "), self.class)
     }
 
-    fn may_borrow(&self) -> bool {
-        matches!(
-            (self.class, self.neighbour),
-            ("latency", Some("batch")) | ("batch", Some("latency"))
-        )
+    pub fn may_borrow(&self) -> bool {
+        self.class != "fixed"
+    }
+
+    /// Its program, which need not leave a partition that can be the whole GPU.
+    fn expected(&self) -> Program {
+        let program = self.program.clone();
+        match self.may_borrow() && !program.must_leave.is_empty() {
+            true => Program { must_leave: &[], may_leave: program.must_leave, ..program },
+            false => program,
+        }
+    }
+
+    /// A batch tenant uses gates, and its own SMs, only beside a latency tenant. So one that would be
+    /// alone gets such a neighbour with no work, if there is room.
+    fn idle_neighbour(&self, gpu: &Gpu, tenants: &Folder) -> Option<Running> {
+        let sms: u32 = self.options.split(' ').nth(1)?.parse().ok()?;
+        let command = ["sh", "-c", "echo '# round'; exec cat"].map(String::from).into();
+        let idle = Program { command, repeats: true, ..self.program.clone() };
+        let start = || gpu.start(&idle, tenants, Some("--class latency"));
+        let mut running = (self.class == "batch" && sms <= MOST_SMS_BESIDE_ANOTHER).then(start)?;
+        running.await_that(|it| it.rounds() > 0);
+        Some(running)
     }
 
     /// Also gives the neighbour's faults.
@@ -76,9 +95,11 @@ impl Trial {
             (Folder::new(), format!("{} --class {}", self.options, self.class));
         let start = || gpu.start(&self.program, &tenants, Some(&options));
         let Some(class) = self.neighbour else {
-            let mut running = start();
+            let (idle, mut running) = (self.idle_neighbour(gpu, &tenants), start());
             running.await_rounds(self.program.repeats.into());
-            return (running.end(), Vec::new());
+            let outcome = running.end();
+            idle.map(Running::end);
+            return (outcome, Vec::new());
         };
         let serving = Program::built("neighbour").repeating();
         let arrive = || {
@@ -150,7 +171,7 @@ pub fn judge(gpu: &Gpu, trials: &[Trial], at_once: usize) -> Verdicts {
             return Verdict { trial: trial.clone(), outcome: None, faults };
         };
         let index = programs.iter().position(|program| **program == trial.program).unwrap();
-        faults.extend(faults::of_run(&outcome, &plain[index], &trial.program));
+        faults.extend(faults::of_run(&outcome, &plain[index], &trial.expected()));
         if !trial.may_borrow() {
             faults.extend(faults::escapes(&outcome));
         }

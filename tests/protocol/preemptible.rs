@@ -20,8 +20,8 @@ const TAKEN: u64 = 24;
 const GENERATION: u64 = 32;
 const CONTROL: u64 = 64;
 const STATUS: u64 = 512;
-/// Home, and a lender's SMs.
-const TARGETS: [Target; 2] = [Target { notice: 0, yields: 1 }, Target { notice: 1, yields: 2 }];
+/// The tenant's own SMs, and those with a neighbour's.
+const TARGETS: [Target; 2] = [Target { notice: 0, yields: 1 }, Target { notice: 1, yields: 3 }];
 /// A bit at which workers only rest.
 const PRESSED: u32 = 1 << TARGETS.len();
 
@@ -147,12 +147,13 @@ impl<'s> Host<'s> {
     /// What the scheduler's thread does with a launch.
     fn poll(&mut self, gpu: &mut Gpu, launches: &mut Vec<Launch<'s>>) {
         let notices = with_status(&mut gpu.memory, LaunchStatus::take_notices);
-        let event = Event::Polled { orders: orders(&gpu.memory), notices, targets: &TARGETS };
-        for action in step(&mut self.scheduler, event) {
-            let Action::Send(index) = action else { panic!("{action:?}") };
+        let orders = orders(&gpu.memory);
+        let target = TARGETS[usize::from(orders.allow(TARGETS[1].yields))];
+        if let Some(action) = step(&mut self.scheduler, Event::Polled { orders, notices, target }) {
+            assert_eq!(action, Action::Send);
             // A launch can fail, and a grid that has been launched can be stuck for good.
             if gpu.rng.u32(..10) > 0 {
-                let grid = self.grid(Some(TARGETS[index]), gpu);
+                let grid = self.grid(Some(target), gpu);
                 launches.extend((!self.loses_grids).then_some(grid));
             }
         }
@@ -168,7 +169,7 @@ impl<'s> Host<'s> {
             step: Duration::ZERO,
         };
         // Where grids do arrive, the reserve must not make up for one that the scheduler owes.
-        if step(&mut self.watchdog, event) == [Action::ReleaseReserve] && self.loses_grids {
+        if step(&mut self.watchdog, event) == Some(Action::ReleaseReserve) && self.loses_grids {
             self.is_released = true;
             launches.push(self.grid(None, gpu));
         }

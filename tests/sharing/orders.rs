@@ -46,7 +46,7 @@ fn a_resize_moves_launches_and_graphs() {
 #[ignore = "needs a GPU"]
 fn a_pause_stops_a_running_twin() {
     let gpu = SharedGpu::new();
-    let mut tenant = gpu.start("t", "--sms 8 --class batch", "tenant");
+    let mut tenant = gpu.start("t", "--sms 8 --route twin", "tenant");
     // One launch of about 0.6 s.
     assert_eq!(tenant.ask("relay 1 1 4000000"), "launched");
     assert_pauses(&gpu, &mut tenant, || _ = gpu.smcc("set t --sms 100"));
@@ -89,7 +89,7 @@ fn a_running_twin_whose_new_fence_has_to_wait_still_pauses() {
     // With no smaller fence at hand, the twin overstays. So does the next launch, unless the twin
     // ends while that waits for the new fence.
     let cases =
-        [("--class batch", 8, 0..=0), ("--class batch", 64, 0..=0), ("--bandwidth 90%", 8, 1..=2)];
+        [("--route twin", 8, 0..=0), ("--route twin", 64, 0..=0), ("--bandwidth 90%", 8, 1..=2)];
     for (options, sms, overstays) in cases {
         let mut tenant = gpu.start("t", &format!("--sms 16 {options}"), "tenant");
         // One launch of 0.4 to 0.8 s. The next one needs the new fence.
@@ -145,7 +145,7 @@ fn ten_thousand_orders_change_no_result() {
                     3 => {
                         tenant.terms.bandwidth = (rng.u32(..4) == 0).then(|| "20%".parse().unwrap())
                     }
-                    _ => table.resize("t", Size::Sms(rng.u32(6..=68)))?,
+                    _ => table.resize(&[("t", Size::Sms(rng.u32(6..=68)))])?,
                 }
                 Ok::<_, smcc_registry::Error>(())
             });

@@ -134,7 +134,7 @@ fn borrowing_and_giving_way_are_marked_as_the_registry_shows_them() {
     let (slot, gpu) =
         (registry.table().unwrap().named("t").unwrap().slot, &registry.signals.gpus[0]);
     gpu.activity[slot].borrowing.fetch_add(1, Relaxed);
-    gpu.taken.store(1, Relaxed);
+    gpu.taken.store(smcc_abi::control::CLAIM, Relaxed);
     await_state(&rig, |it| it.is_giving_way && !it.is_borrowing);
     gpu.taken.store(0, Relaxed);
     await_state(&rig, |it| !it.is_giving_way);

@@ -1,6 +1,7 @@
 // An ordinary CUDA program that serves requests or runs a batch, as `../job.rs` commands it.
 //
 //   job                       in an ordinary stream
+//   job default               in the default stream
 //   job priority              in a stream of the highest priority
 //   job green SKIPPED SMS     in a green context
 #include <map>
@@ -55,10 +56,10 @@ class Job {
     Reply().numbers("begins", begins).numbers("launched", launched).numbers("ends", ends);
   }
 
-  void repeat(double deadline, double count) {
+  void repeat(double deadline) {
     std::vector<double> marks{now()};
     for (unsigned started = 0, ended = 0;; ++ended) {
-      for (; started < ended + kQueued && started < count && now() < deadline; ++started) {
+      for (; started < ended + kQueued && now() < deadline; ++started) {
         launch();
         CHECK(cudaEventRecord(events_[started % kQueued], stream_));
       }
@@ -107,6 +108,7 @@ cudaStream_t stream_for(const std::vector<std::string>& arguments) {
   const std::string way = arguments.empty() ? "" : arguments[0];
   if (way == "green")
     return green_stream(std::stoi(arguments.at(2)), kGroups, std::stoi(arguments.at(1)));
+  if (way == "default") return nullptr;
   int highest = 0;
   if (way == "priority") CHECK(cudaDeviceGetStreamPriorityRange(nullptr, &highest));
   cudaStream_t stream;
@@ -129,7 +131,7 @@ int main(int count, char** arguments) {
       for (size_t i = 2; i < words.size(); ++i) arrivals.push_back(std::stod(words[i]));
       job->serve(std::stod(words.at(1)), arrivals);
     } else if (words[0] == "repeat") {
-      job->repeat(std::stod(words.at(1)), std::stod(words.at(2)));
+      job->repeat(std::stod(words.at(1)));
     } else if (words[0] == "check") {
       job->check();
     } else {

@@ -70,6 +70,5 @@ inline int attribute(cudaDeviceAttr which) {
 inline void greet() {
   const double hertz = 1e3 * attribute(cudaDevAttrMemoryClockRate);
   const double bus_bytes = attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
-  const bool has_mps = attribute(cudaDevAttrMpsEnabled);
-  Reply().flag("has_mps", has_mps).number("peak_bandwidth", 2 * hertz * bus_bytes);
+  Reply().number("peak_bandwidth", 2 * hertz * bus_bytes);
 }

@@ -25,6 +25,7 @@ const DEFAULT_PIPES: &str = "/tmp/nvidia-mps";
 const NO_PIPES: &str = "/nonexistent";
 const PRIVATE_PREFIX: &str = "smcc-mps-";
 const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+const PRIORITY: &str = "CUDA_MPS_CLIENT_PRIORITY";
 /// The driver widens a green context to this share of the GPU, so a fence would not hold.
 const PERCENTAGE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 
@@ -95,6 +96,11 @@ pub fn direct(program: &mut Command, service: Option<&Service>) {
         // MPS lowers the default from 8 to 2, and streams that share one wait for each other.
         program.env(CONNECTIONS, env::var_os(CONNECTIONS).unwrap_or("8".into()));
     }
+}
+
+/// Lets other clients' blocks go ahead of those that the program's kernels have yet to start.
+pub fn lower_priority(program: &mut Command) {
+    program.env(PRIORITY, env::var_os(PRIORITY).unwrap_or("1".into()));
 }
 
 /// Names the container and the job step that this process is in.

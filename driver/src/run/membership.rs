@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use smcc_abi::settings::Terms;
+use smcc_abi::settings::{Class, Terms};
 use smcc_registry::{Domain, Error, Gpu, Lease, Registry, Request, TenantTable};
 
 use super::origins::Origins;
@@ -53,7 +53,10 @@ impl Membership {
         });
         let lease = lease.map_err(|error| explain(error, has_several_gpus, origins))?;
         let membership = Self { registry, lease, mps: service, _cleanup: cleanup };
-        if let Some(why) = obstacle.or_else(|| membership.why_it_takes_turns()) {
+        let is_chosen = matches!(mps, MpsChoice::Off) && terms.class != Class::Fixed;
+        if let Some(why) =
+            obstacle.or_else(|| membership.why_it_takes_turns().filter(|_| !is_chosen))
+        {
             stderr::note(format_args!(
                 "this tenant takes turns on the GPU with others, since {why}"
             ));

@@ -21,7 +21,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use smcc_abi::settings::{self, Routing, Settings};
+use smcc_abi::settings::{self, Class, Routing, Settings};
 use smcc_registry::Gpu;
 
 pub use self::arguments::Arguments;
@@ -31,6 +31,7 @@ use self::options::{Mps, Options};
 use self::origins::Origins;
 use crate::probe::attached::Checked;
 use crate::report::Report;
+use crate::usage::Usage;
 use crate::{mps, output, process, runtime, stderr};
 
 const SANITIZER_OPTIONS: &str = "ASAN_OPTIONS";
@@ -41,6 +42,7 @@ struct ReportFile {
     route: Routing,
     #[serde(flatten)]
     report: Report,
+    usage: Vec<Usage>,
     maps: serde_json::Value,
 }
 
@@ -60,6 +62,9 @@ pub fn as_tenant(mut arguments: Arguments, observer: &mut dyn Observer) -> Resul
     let Arguments { origins, name, options, maps, argv0, program } = arguments;
 
     let (terms, gpus) = (options.terms(), find_gpus(options.device, &origins)?);
+    if terms.slowdown.is_some() && terms.class != Class::Latency {
+        stderr::warn(format_args!("{} counts only with --class latency", origins.of("slowdown")));
+    }
     let mut command = command(&program, argv0)?;
     let mps = choose_mps(&options, configured, &program);
     let membership = Membership::join(name, terms, gpus.clone(), mps, &origins)?;
@@ -79,22 +84,27 @@ pub fn as_tenant(mut arguments: Arguments, observer: &mut dyn Observer) -> Resul
     };
     command.env(settings::VARIABLE, serde_json::to_string(&settings)?);
     mps::direct(&mut command, membership.mps.as_ref());
+    if terms.class == Class::Batch {
+        mps::lower_priority(&mut command);
+    }
     gpus::show(&mut command, options.device, &gpus, membership.mps.as_ref())?;
     observer.prepare(&mut command, Some((&membership.registry, membership.lease.id)))?;
     let status = child::run(command, Some(&membership))?;
 
     let (report, gathered) = (Report::read(&membership.lease.folder), probes::gather(&membership));
+    let usage = Usage::of_each_gpu(&membership.registry, tenant);
     let readouts = gathered.as_ref().map_or(&[][..], |it| &it.readouts);
     let observed = observer.conclude(readouts);
     drop(membership);
     stderr::print(&report);
+    usage.iter().for_each(stderr::print);
     if !readouts.is_empty() && report.has_unchosen_only() {
         stderr::warn("no probe chose a kernel that was launched");
     }
     let printed = gathered.as_ref().map_or(Ok(()), |it| maps.print(it, &origins));
     let reported = options.report.as_ref().map_or(Ok(()), |path| {
         let maps = probes::for_report(readouts)?;
-        let file = ReportFile { format: 1, route: routing, report, maps };
+        let file = ReportFile { format: 1, route: routing, report, usage, maps };
         output::write(path, |sink| output::json(&file, sink))
     });
     let written = output::worst_of([gathered.map(drop), printed, reported, observed]);

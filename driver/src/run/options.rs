@@ -12,12 +12,12 @@ use smcc_abi::settings::{Class, Routing, Share, Size, Terms, VisibleSms};
 use strum::{EnumString, VariantNames};
 
 use crate::mps;
-use crate::values::{self, one_of, word};
+use crate::values::{self, Bytes, one_of, word};
 
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of a tenant's options")]
 pub struct Options {
-    /// The partition's size: a count such as 64, or a share such as 25% [default: all that is free]
+    /// Its own SMs: a count such as 64, or a share such as 25% [default: a part of what is free]
     #[arg(long, env = "SMCC_SMS", value_parser = word(Size::from_str))]
     #[serde(deserialize_with = "read_word")]
     sms: Option<Size>,
@@ -29,6 +29,10 @@ pub struct Options {
     #[arg(long, env = "SMCC_CLASS", value_parser = one_of::<Class>())]
     #[serde(deserialize_with = "read_one_of")]
     class: Option<Class>,
+    /// What neighbours may add to a latency tenant's time [default: 5%]
+    #[arg(long, env = "SMCC_SLOWDOWN", value_name = "SHARE", value_parser = word(Share::from_str))]
+    #[serde(deserialize_with = "read_word")]
+    slowdown: Option<Share>,
     /// Cap its share of the GPU's memory bandwidth, such as 30%
     #[arg(long, env = "SMCC_BANDWIDTH", value_name = "SHARE", value_parser = word(Share::from_str))]
     #[serde(deserialize_with = "read_word")]
@@ -70,15 +74,13 @@ pub enum Mps {
     Off,
 }
 
-#[derive(Clone, Copy)]
-struct Bytes(u64);
-
 impl Options {
     pub fn or(self, other: Self) -> Self {
         Self {
             sms: self.sms.or(other.sms),
             device: self.device.or(other.device),
             class: self.class.or(other.class),
+            slowdown: self.slowdown.or(other.slowdown),
             bandwidth: self.bandwidth.or(other.bandwidth),
             memory: self.memory.or(other.memory),
             mps: self.mps.or(other.mps),
@@ -96,6 +98,7 @@ impl Options {
             sms,
             device,
             class,
+            slowdown,
             bandwidth,
             memory,
             mps,
@@ -105,7 +108,8 @@ impl Options {
             kernel: _,
             report,
         } = self;
-        let terms = [sms.is_some(), class.is_some(), bandwidth.is_some(), memory.is_some()];
+        let shares = slowdown.or(*bandwidth);
+        let terms = [sms.is_some(), class.is_some(), shares.is_some(), memory.is_some()];
         let ways = [device.is_some(), mps.is_some(), route.is_some(), visible_sms.is_some()];
         terms.contains(&true) || ways.contains(&true) || !probe.is_empty() || report.is_some()
     }
@@ -114,6 +118,7 @@ impl Options {
         Terms {
             size: self.sms.or_else(mps::allowance),
             class: self.class.unwrap_or_default(),
+            slowdown: self.slowdown,
             bandwidth: self.bandwidth,
             memory: self.memory.map(|it| it.0),
         }
@@ -121,17 +126,6 @@ impl Options {
 
     pub fn routing(&self) -> Routing {
         self.route.unwrap_or(Routing::Auto)
-    }
-}
-
-impl FromStr for Bytes {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
-        // Less is of no use on a GPU, so the unit has been forgotten.
-        let bytes = bytes.filter(|&it| it >= 1 << 20).map(Self);
-        bytes.ok_or("give a size from 1M, such as 512M or 20G")
     }
 }
 

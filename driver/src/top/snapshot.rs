@@ -10,7 +10,8 @@ use smcc_abi::settings::{Class, Share};
 use smcc_registry::{Activity, Holding, Layout, Registry, TenantTable};
 
 use crate::control;
-use crate::report::Report;
+use crate::report::{Confined, Report};
+use crate::usage::Usage;
 
 #[derive(Serialize)]
 pub struct Snapshot {
@@ -37,14 +38,20 @@ pub struct Tenant {
     pub fence_sms: u32,
     pub units: Vec<u32>,
     pub paused: bool,
+    /// For a latency tenant.
+    pub slowdown: Option<Share>,
     pub bandwidth: Option<Share>,
     pub memory: Option<u64>,
-    /// These three are percentages of the time.
+    /// These four are percentages of the time.
     pub load: u8,
     pub lending: u8,
     pub borrowing: u8,
+    pub giving_way: u8,
     pub mps: bool,
     pub launches: Launches,
+    pub not_borrowed: Vec<Confined>,
+    /// Since it started.
+    pub usage: Usage,
 }
 
 /// On all the tenant's GPUs, since each of its processes may number them differently.
@@ -70,14 +77,17 @@ struct Sample<'a> {
     table: TenantTable,
     busy: Meter<'a>,
     borrowing: Meter<'a>,
+    giving_way: Meter<'a>,
 }
 
 impl Snapshot {
     pub fn over(interval: Duration, registry: &Registry) -> Result<Self> {
         let busy = Meter::start(registry, |it| &it.busy);
         let borrowing = Meter::start(registry, |it| &it.borrowing);
+        let giving_way = Meter::start(registry, |it| &it.giving_way);
         std::thread::sleep(interval);
-        let sample = Sample { registry, table: control::sweep(registry)?, busy, borrowing };
+        let sample =
+            Sample { registry, table: control::sweep(registry)?, busy, borrowing, giving_way };
         let gpus = (0..sample.table.gpus.len()).map(|place| sample.gpu(place));
         Ok(Self { format: 1, gpus: gpus.filter(|it| !it.tenants.is_empty()).collect() })
     }
@@ -101,8 +111,9 @@ impl Sample<'_> {
         Holding { gpu, units, sms }: Holding,
     ) -> Tenant {
         let (terms, load) = (tenant.terms, self.busy.percent(gpu, tenant.slot));
-        let view = self.table.view(tenant.id, gpu).filter(|it| it.class == Class::Latency);
-        let has_borrower = view.is_some_and(|it| it.lenders().next().is_some());
+        let has_borrower = self.table.view(tenant.id, gpu).is_some_and(|it| it.lends());
+        let giving_way = self.giving_way.percent(gpu, tenant.slot);
+        let report = Report::read(&self.registry.folder_of(tenant.id));
         Tenant {
             name: tenant.name.clone(),
             class: terms.class,
@@ -110,13 +121,17 @@ impl Sample<'_> {
             fence_sms: self.table.gpus[gpu].layout.sms(units),
             units: units.iter().collect(),
             paused: tenant.is_paused,
+            slowdown: (terms.class == Class::Latency).then(|| terms.slowdown()),
             bandwidth: terms.bandwidth,
             memory: terms.memory,
             load,
-            lending: if has_borrower { 100 - load } else { 0 },
+            lending: if has_borrower { 100 - load.saturating_sub(giving_way) } else { 0 },
             borrowing: self.borrowing.percent(gpu, tenant.slot),
+            giving_way,
             mps: tenant.domain.is_mps(),
-            launches: Launches::of(&Report::read(&self.registry.folder_of(tenant.id))),
+            launches: Launches::of(&report),
+            not_borrowed: report.not_borrowed(),
+            usage: Usage::new(self.registry, &self.table, tenant, gpu),
         }
     }
 }

@@ -16,15 +16,22 @@ const SMS_PER_MARK: u32 = 2;
 type Column = (&'static str, fn(&Tenant) -> String);
 
 /// Those after the tenant's name.
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 14] = [
     ("CLASS", |it| it.class.to_string()),
     ("SMS", |it| it.sms.to_string()),
     ("STATE", |it| if it.paused { "paused" } else { "running" }.into()),
     ("BW", |it| it.bandwidth.map_or("-".into(), |it| it.to_string())),
-    ("MEM", |it| it.memory.map_or("-".into(), memory)),
+    ("MEM", |it| {
+        let cap = it.memory.map(|cap| format!("/{}", memory(cap)));
+        memory(it.usage.memory_in_use) + &cap.unwrap_or_default()
+    }),
     ("LOAD", |it| format!("{}%", it.load)),
     ("LEND", |it| format!("{}%", it.lending)),
     ("BORROW", |it| format!("{}%", it.borrowing)),
+    ("WAIT", |it| format!("{}%", it.giving_way)),
+    ("SLOWED", |it| {
+        it.slowdown.map_or("-".into(), |most| format!("{}%/{most}", it.usage.slowdown_percent))
+    }),
     ("MPS", |it| if it.mps { "yes" } else { "no" }.into()),
     ("TWIN", |it| it.launches.twin.to_string()),
     ("FENCE", |it| it.launches.fence.to_string()),
@@ -39,6 +46,9 @@ pub fn write(Snapshot { gpus, .. }: &Snapshot, sink: &mut dyn Write) -> Result<(
         let separator = if index > 0 { "\n" } else { "" };
         writeln!(sink, "{separator}GPU {name}: {free_sms} of {sms} SMs free\n[{}]", map(gpu))?;
         write_tenants(&gpu.tenants, sink)?;
+        for Tenant { name, not_borrowed, .. } in &gpu.tenants {
+            not_borrowed.first().map_or(Ok(()), |it| writeln!(sink, "{name}: {it}"))?;
+        }
     }
     Ok(())
 }
@@ -68,6 +78,7 @@ fn map(Gpu { layout, tenants, .. }: &Gpu) -> String {
 fn memory(bytes: u64) -> String {
     match bytes >> 20 {
         mebibytes if mebibytes % 1024 == 0 => format!("{}G", mebibytes / 1024),
+        mebibytes @ 10_240.. => format!("{:.1}G", mebibytes as f64 / 1024.0),
         mebibytes => format!("{mebibytes}M"),
     }
 }

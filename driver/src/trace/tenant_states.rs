@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
+use smcc_abi::control::CLAIM;
 use smcc_recording::{Record, TenantState, Writer, now};
 use smcc_registry::{Registry, TenantTable};
 
@@ -89,7 +90,7 @@ impl Watcher {
                 state.bandwidth = view.bandwidth.map(|it| it.fraction());
                 state.is_paused = view.is_paused;
                 state.is_borrowing = at.saturating_sub(seen.borrowed_at) < BORROWING_NANOSECONDS;
-                state.is_giving_way = view.gives_way() && signals.taken.load(Relaxed) != 0;
+                state.is_giving_way = view.gives_way() && signals.taken.load(Relaxed) & CLAIM != 0;
                 tick = if view.neighbours.is_empty() { tick } else { BUSY_TICK };
             }
             if state != seen.state {

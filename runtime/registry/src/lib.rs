@@ -6,10 +6,11 @@
 //! | `tenants.json` | The [`TenantTable`]: who holds what. It is replaced whole, so reading needs no lock |
 //! | `lock` | Held while the tenant table is edited |
 //! | `signals` | The [`Signals`]: words that change with every request, and that GPUs read |
-//! | `<id>/` | A tenant's own files, with a [`ProbeFolder`] for each probe. It lives while any process holds its [`Lease`] |
+//! | `<id>/` | A tenant's own files, with a [`ProbeFolder`] for each probe and a [`MemoryUse`] for each GPU. It lives while any process holds its [`Lease`] |
 //! | `smcc-mps-*/` | The pipes and logs of a private MPS daemon, which `smcc run` starts |
 
 mod folder;
+mod memory;
 mod probe_folder;
 mod signals;
 mod store;
@@ -18,6 +19,7 @@ mod units;
 mod view;
 
 pub use self::folder::{VARIABLE, default_folder, make_private};
+pub use self::memory::{MemoryUse, Tally};
 pub use self::probe_folder::{
     Assignment, MapSnapshot, NumberedKernel, ProbeFolder, ProbeLayout, SnapshotHeader,
 };

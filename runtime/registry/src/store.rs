@@ -79,8 +79,12 @@ impl Registry {
         let mut table = before.clone();
         table.tenants.retain(|it| self.is_leased_or_delete(it.id));
         let result = change(&mut table)?;
+        table.divide();
         if table != before {
             table.advance_generations(&before);
+            for tenant in table.tenants.iter().filter(|it| before.tenant(it.id).is_none()) {
+                self.signals.gpus.iter().for_each(|it| it.activity[tenant.slot].clear());
+            }
             self.in_folder(self.publish(&table))?;
         }
         Ok(result)
@@ -160,6 +164,7 @@ impl Registry {
         fs::rename(draft, self.folder.join(TABLE))?;
         self.signals.edits.fetch_add(1, SeqCst);
         for tenant in &table.tenants {
+            self.signals.memory_caps[tenant.slot].store(tenant.terms.memory.unwrap_or(0), SeqCst);
             self.signals.probe_generations[tenant.slot].store(tenant.probe_generation, SeqCst);
             self.signals.generations[tenant.slot].store(tenant.generation, SeqCst);
         }
@@ -174,7 +179,7 @@ impl Registry {
 
 /// Allocates the first `bytes` of a file that will be mapped, and keeps what it holds. A process
 /// that touches a hole in a mapping gets SIGBUS if the tmpfs is full by then.
-fn reserve(file: &File, bytes: usize) -> io::Result<()> {
+pub(crate) fn reserve(file: &File, bytes: usize) -> io::Result<()> {
     match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, bytes as u64)) {
         Err(Errno::NOSPC) => Err(io::Error::other(format!(
             "its tmpfs has no room for {} KiB more: free some, enlarge it, or set {VARIABLE} to a \
@@ -185,6 +190,6 @@ fn reserve(file: &File, bytes: usize) -> io::Result<()> {
     }
 }
 
-fn private_file(path: &Path) -> io::Result<File> {
+pub(crate) fn private_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }

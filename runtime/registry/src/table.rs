@@ -1,7 +1,7 @@
 //! Who holds what. Plain policy, which does no I/O.
 
 use serde::{Deserialize, Serialize};
-use smcc_abi::settings::{Size, Terms};
+use smcc_abi::settings::{Class, Size, Terms};
 
 use crate::{Error, Layout, MAX_GPUS, MAX_TENANTS, Result, Units};
 
@@ -99,6 +99,11 @@ impl Tenant {
         self.holdings.iter().find(|it| it.gpu == gpu).copied()
     }
 
+    /// Whether its share is an equal part of what the other kinds of tenant leave.
+    fn is_unsized(&self) -> bool {
+        self.terms.size.is_none() && self.terms.class != Class::Fixed
+    }
+
     /// Whether a GPU runs only one of the two at a time.
     pub fn takes_turns_with(&self, other: &Self) -> bool {
         self.domain != other.domain || self.domain == Domain::Alone
@@ -128,7 +133,13 @@ impl TenantTable {
     }
 
     pub fn free(&self, gpu: usize) -> Units {
-        self.gpus[gpu].layout.all() - self.holders(gpu).map(|(_, it)| it.units).collect()
+        self.all_but(gpu, |_| true)
+    }
+
+    /// A GPU's units, less those of the chosen tenants.
+    pub(crate) fn all_but(&self, gpu: usize, is_chosen: impl Fn(&Tenant) -> bool) -> Units {
+        let chosen = self.holders(gpu).filter(|(it, _)| is_chosen(it));
+        self.gpus[gpu].layout.all() - chosen.map(|(_, it)| it.units).collect()
     }
 
     /// Returns the new tenant's id.
@@ -167,14 +178,34 @@ impl TenantTable {
         Ok(id)
     }
 
-    /// Resizes a tenant on all its GPUs, or on none.
-    pub fn resize(&mut self, name: &str, size: Size) -> Result<()> {
-        let old = self.named(name)?.holdings.clone();
-        let new = old.iter().map(|it| self.hold(it.gpu, Some(size), it.units));
-        let new = new.collect::<Result<_>>()?;
-        let tenant = self.named(name)?;
-        (tenant.holdings, tenant.terms.size) = (new, Some(size));
+    /// Resizes tenants on all their GPUs, so that one can take what another gives up.
+    pub fn resize(&mut self, sizes: &[(&str, Size)]) -> Result<()> {
+        let mut steps = Vec::new();
+        for &(name, size) in sizes {
+            let tenant = self.named(name)?;
+            tenant.terms.size = Some(size);
+            steps.extend(tenant.holdings.drain(..).map(|old| (name, size, old)));
+        }
+        // Those that shrink choose first, and so keep only units that they had.
+        steps.sort_by_key(|(_, size, old)| self.gpus[old.gpu].layout.count(*size) > old.sms);
+        for (name, size, old) in steps {
+            let holding = self.hold(old.gpu, Some(size), old.units)?;
+            self.named(name)?.holdings.push(holding);
+        }
         Ok(())
+    }
+
+    /// Divides what the others leave of each GPU among the tenants that have no size.
+    pub(crate) fn divide(&mut self) {
+        for gpu in 0..self.gpus.len() {
+            let (layout, (mut left, sharers)) = (self.gpus[gpu].layout, self.divisible(gpu));
+            let tenants = self.tenants.iter_mut().filter(|it| it.is_unsized());
+            let holdings = tenants.flat_map(|it| &mut it.holdings).filter(|it| it.gpu == gpu);
+            for (holding, sharers) in holdings.zip((1..=sharers).rev()) {
+                holding.units = layout.part(left.count() / sharers, left, holding.units);
+                (holding.sms, left) = (layout.sms(holding.units), left - holding.units);
+            }
+        }
     }
 
     /// Gives a new generation to each tenant that would now see anything else than `before`.
@@ -218,21 +249,34 @@ impl TenantTable {
         Ok(known.unwrap_or(self.gpus.len() - 1))
     }
 
-    /// With no size, all that is free.
+    /// The units that no tenant has for good, and how many tenants share them.
+    fn divisible(&self, gpu: usize) -> (Units, usize) {
+        let sharers = self.holders(gpu).filter(|(it, _)| it.is_unsized()).count();
+        (self.all_but(gpu, |it| !it.is_unsized()), sharers)
+    }
+
+    /// Tenants that have no size make room, down to one unit each. With no size, it gets as much as
+    /// each of those.
     fn hold(&self, gpu: usize, size: Option<Size>, held: Units) -> Result<Holding> {
-        let (layout, available) = (self.gpus[gpu].layout, self.free(gpu) | held);
-        let sms = size.map_or(layout.sms(available).max(1), |it| layout.count(it));
+        let (layout, (available, sharers)) = (self.gpus[gpu].layout, self.divisible(gpu));
         let (name, device_sms) = (self.gpus[gpu].name(), layout.sms(layout.all()));
-        if sms > device_sms {
-            return Err(Error::TooLarge { gpu: name, sms: device_sms });
-        }
-        let units = layout.choose(sms, available, held).ok_or_else(|| {
-            let holds = |(tenant, it): (&Tenant, Holding)| {
-                format!("{} holds {}", tenant.name, layout.sms(it.units))
+        let (count, most) = (size.map(|it| layout.count(it)), available.count() - sharers);
+        let units = match count {
+            Some(sms) if sms > device_sms => {
+                return Err(Error::TooLarge { gpu: name, sms: device_sms });
+            }
+            Some(sms) => layout.choose(sms, available, held),
+            None => Some(layout.part(available.count() / (sharers + 1), available, held)),
+        };
+        let units = units.filter(|it| (1..=most).contains(&it.count())).ok_or_else(|| {
+            let holds = |(tenant, it): (&Tenant, Holding)| match tenant.is_unsized() {
+                true => format!("{} needs {}", tenant.name, layout.group_sms),
+                false => format!("{} holds {}", tenant.name, layout.sms(it.units)),
             };
             let holders = self.holders(gpu).map(holds).collect::<Vec<_>>().join(", ");
-            Error::Taken { gpu: name, free: layout.sms(self.free(gpu)), holders }
+            let free = layout.sms(available).saturating_sub(sharers as u32 * layout.group_sms);
+            Error::Taken { gpu: name, free, holders }
         })?;
-        Ok(Holding { gpu, units, sms })
+        Ok(Holding { gpu, units, sms: count.unwrap_or(layout.sms(units)) })
     }
 }

@@ -7,7 +7,7 @@ use smcc_abi::control::MAX_UNITS;
 use smcc_abi::settings::Size;
 
 /// How the driver splits a GPU: into equal groups, and a rest. Each is a unit; the rest comes last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub groups: u32,
     pub group_sms: u32,
@@ -67,6 +67,17 @@ impl Layout {
         best.or(Some(rest).filter(fits))
     }
 
+    /// So many units of `available`, with as many of `held` as can be.
+    pub fn part(&self, count: usize, available: Units, held: Units) -> Units {
+        let choices = self.choices(available, held).filter(|it| it.count() == count);
+        choices.min_by_key(|&it| (it - held).count()).unwrap_or(available)
+    }
+
+    /// About so many quarters of `held`.
+    pub fn quarters(&self, quarters: usize, held: Units) -> Units {
+        self.part((held.count() * quarters).div_ceil(4), held, held)
+    }
+
     /// The first and the last 1, 2, 4 or more groups of `held`. Whichever of those a shrink keeps,
     /// they include one of these sets that is over half as large.
     pub fn fallbacks(&self, held: Units) -> Vec<Units> {
@@ -102,8 +113,16 @@ impl Units {
         (0..MAX_UNITS).filter(move |it| self.0 >> it & 1 == 1)
     }
 
+    pub fn count(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
     pub fn is_empty(self) -> bool {
         self.0 == 0
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        (other - self).is_empty()
     }
 }
 

@@ -2,26 +2,30 @@
 
 use smcc_abi::settings::{Class, Share};
 
-use crate::{TenantTable, Units};
+use crate::{Layout, TenantTable, Units};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
+    pub layout: Layout,
     pub units: Units,
     pub sms: u32,
+    /// Its own units, and all that it may borrow.
+    pub reach: Units,
     pub class: Class,
+    pub slowdown: Share,
     pub bandwidth: Option<Share>,
     pub is_paused: bool,
-    /// Only those with which it has dealings: one of the two is a latency tenant.
+    /// Only those with which it has dealings: one of the two is a latency tenant, or both are batch
+    /// tenants.
     pub neighbours: Vec<Neighbour>,
-    /// If it has lenders: its own units, theirs, and those that nobody holds.
-    pub reachable: Option<Units>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Neighbour {
     pub slot: usize,
     pub class: Class,
     pub units: Units,
+    pub slowdown: Share,
     /// Whether the GPU runs only one of the two at a time.
     pub takes_turns: bool,
 }
@@ -34,50 +38,54 @@ impl TenantTable {
             slot: it.slot,
             class: it.terms.class,
             units: held.units,
+            slowdown: it.terms.slowdown(),
             takes_turns: it.takes_turns_with(tenant),
         });
-        let mut view = View {
+        let has_dealings = |it: &Neighbour| {
+            [class, it.class].contains(&Class::Latency) || [class, it.class] == [Class::Batch; 2]
+        };
+        Some(View {
+            layout: self.gpus[gpu].layout,
             units: holding.units,
             sms: holding.sms,
+            reach: match class {
+                Class::Fixed => holding.units,
+                _ => self.all_but(gpu, |it| it.terms.class == Class::Fixed),
+            },
             class,
+            slowdown: tenant.terms.slowdown(),
             bandwidth: tenant.terms.bandwidth,
             is_paused: tenant.is_paused,
-            neighbours: others.filter(|it| [class, it.class].contains(&Class::Latency)).collect(),
-            reachable: None,
-        };
-        let lent = view.lent();
-        view.reachable = (!lent.is_empty()).then(|| view.units | lent | self.free(gpu));
-        Some(view)
+            neighbours: others.filter(has_dealings).collect(),
+        })
     }
 }
 
 impl View {
-    /// Whether it must give way to a latency tenant's work.
+    /// The latency tenants to whose work it gives way.
+    pub fn above(&self) -> impl Iterator<Item = &Neighbour> + Clone {
+        let gives_way = self.class != Class::Latency;
+        self.neighbours.iter().filter(move |it| gives_way && it.class == Class::Latency)
+    }
+
+    /// The tenants that give way to its work.
+    pub fn below(&self) -> impl Iterator<Item = &Neighbour> + Clone {
+        let has_priority = self.class == Class::Latency;
+        self.neighbours.iter().filter(move |it| has_priority && it.class != Class::Latency)
+    }
+
+    /// The units of the tenants of its own class that run beside it.
+    pub fn peers(&self) -> Units {
+        let is_peer = |it: &&Neighbour| it.class == self.class && !it.takes_turns;
+        self.neighbours.iter().filter(is_peer).map(|it| it.units).collect()
+    }
+
     pub fn gives_way(&self) -> bool {
-        self.class != Class::Latency && !self.neighbours.is_empty()
+        self.above().next().is_some()
     }
 
-    /// Whether another tenant must give way to its work.
-    pub fn has_priority(&self) -> bool {
-        self.class == Class::Latency && self.neighbours.iter().any(|it| it.class != Class::Latency)
-    }
-
-    pub fn takes_turns(&self) -> bool {
-        self.neighbours.iter().any(|it| it.takes_turns)
-    }
-
-    /// The units of its lenders.
-    pub fn lent(&self) -> Units {
-        self.lenders().map(|it| it.units).collect()
-    }
-
-    /// The tenants whose SMs it may borrow.
-    pub fn lenders(&self) -> impl Iterator<Item = &Neighbour> {
-        self.neighbours.iter().filter(|it| {
-            matches!(
-                (self.class, it.class),
-                (Class::Batch, Class::Latency) | (Class::Latency, Class::Batch)
-            )
-        })
+    /// Whether another tenant may use its SMs while it is idle.
+    pub fn lends(&self) -> bool {
+        self.class != Class::Fixed && self.neighbours.iter().any(|it| it.class != Class::Fixed)
     }
 }

@@ -106,7 +106,7 @@ fn edit_at_random(registry: &Registry, leases: &mut Vec<Lease>, rng: &mut Rng) -
     };
     if leases.is_empty() || rng.u8(..3) == 0 {
         let gpus = rng.choice([&GPUS[..1], &GPUS[1..], &GPUS[..]]).unwrap();
-        return join(registry, None, (rng.u8(..10) > 0).then_some(size), gpus)
+        return join(registry, None, (rng.u8(..3) > 0).then_some(size), gpus)
             .map(|it| leases.push(it));
     }
     let chosen = rng.usize(..leases.len());
@@ -118,11 +118,14 @@ fn edit_at_random(registry: &Registry, leases: &mut Vec<Lease>, rng: &mut Rng) -
         let tenant = &mut table.tenants[chosen];
         match rng.u8(..4) {
             0 => tenant.is_paused = rng.bool(),
-            1 => tenant.terms.class = rng.choice([Class::Latency, Class::Batch]).unwrap(),
+            1 => {
+                tenant.terms.class =
+                    rng.choice([Class::Fixed, Class::Latency, Class::Batch]).unwrap()
+            }
             _ => {}
         }
         let name = tenant.name.clone();
-        if rng.bool() { table.resize(&name, size) } else { Ok(()) }
+        if rng.bool() { table.resize(&[(&name, size)]) } else { Ok(()) }
     })
 }
 
@@ -138,6 +141,12 @@ fn check_holdings(table: &TenantTable) {
             free = free - holding.units;
         }
         assert_eq!(table.free(gpu), free);
+        let is_unsized = |it: &Terms| it.size.is_none() && it.class != Class::Fixed;
+        let parts = table.holders(gpu).filter(|(it, _)| is_unsized(&it.terms));
+        let parts = Vec::from_iter(parts.map(|(_, it)| it.units.count()));
+        if let Some((least, most)) = parts.iter().min().zip(parts.iter().max()) {
+            assert!(free.is_empty() && most - least <= 1, "{table:?}");
+        }
     }
 }
 

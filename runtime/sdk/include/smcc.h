@@ -26,10 +26,9 @@ typedef struct smcc_partition smcc_partition;
 typedef enum {
   /* Neither lends nor borrows. */
   SMCC_FIXED = 0,
-  /* Lends its SMs while it is idle. While it works it has first call on memory, and may borrow a
-   * batch partition's SMs. */
+  /* Uses all the SMs that no fixed partition holds, and others give way while it works. */
   SMCC_LATENCY = 1,
-  /* Borrows idle SMs, gives way to a latency partition's work, and never starves. */
+  /* Uses those SMs too, gives way to a latency partition's work, and never starves. */
   SMCC_BATCH = 2
 } smcc_class;
 
@@ -53,6 +52,10 @@ int smcc_partition_destroy(smcc_partition* partition);
 int smcc_partition_resize(smcc_partition* partition, unsigned sms);
 
 int smcc_partition_set_class(smcc_partition* partition, smcc_class kind);
+
+/* Sets what neighbours may add to a latency partition's time, as a percentage above 0 and up to 100.
+ * It starts as 5. */
+int smcc_partition_set_slowdown(smcc_partition* partition, double percent);
 
 /* Gives the partition's size. The device still reports all its SMs, so size a grid whose blocks
  * wait for each other by what this gives when the partition is made. */

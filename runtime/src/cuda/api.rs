@@ -11,8 +11,8 @@ use cudarc::driver::sys::{
 };
 
 use super::{
-    Context, Device, Event, Executable, Function, Graph, GreenContext, KernelNode, LaunchConfig,
-    Library, Link, Module, Node, NodeParameters, Stream,
+    BatchNode, Context, Device, Event, Executable, Function, Graph, GreenContext, KernelNode,
+    LaunchConfig, Library, Link, Module, Node, NodeParameters, Stream,
 };
 use crate::error::Result;
 
@@ -103,10 +103,6 @@ declare! {
     [] cuStreamGetId(stream: Stream, id: &mut u64);
     [] cuStreamGetPriority(stream: Stream, priority: &mut i32);
     [] cuStreamIsCapturing(stream: Stream, status: &mut u32);
-    [unsafe] cuStreamGetCaptureInfo_v3(
-        stream: Stream, status: &mut u32, id: &mut u64, graph: &mut Graph,
-        last: &mut *const Node, edges: &mut *const u64, count: &mut usize
-    );
     [] cuStreamGetAttribute(stream: Stream, attribute: CUlaunchAttributeID, value: &mut [u64; 8]);
     [] cuStreamSetAttribute(stream: Stream, attribute: CUlaunchAttributeID, value: &[u64; 8]);
     [] cuStreamQuery(stream: Stream);
@@ -179,6 +175,13 @@ declare! {
     [unsafe] cuGraphNodeGetDependencies_v2(
         node: Node, nodes: *mut Node, edges: *mut u64, count: &mut usize
     );
+    [unsafe] cuGraphAddBatchMemOpNode(
+        made: &mut Node, graph: Graph, after: *const Node, count: usize, parameters: &BatchNode<'_>
+    );
+    [unsafe] cuGraphAddDependencies_v2(
+        graph: Graph, from: &Node, to: &Node, edges: *const u64, count: usize
+    );
+    [] cuGraphDestroyNode(node: Node);
     [] cuGraphUpload(executable: Executable, stream: Stream);
     [] cuGraphNodeGetType(node: Node, kind: &mut u32);
     [unsafe] cuGraphNodeSetParams(node: Node, parameters: *mut NodeParameters);
@@ -188,7 +191,6 @@ declare! {
     [] cuGraphKernelNodeGetAttribute(
         node: Node, attribute: CUlaunchAttributeID, value: &mut [u64; 8]
     );
-    [] cuGraphKernelNodeSetAttribute(node: Node, attribute: CUlaunchAttributeID, value: &[u64; 8]);
     [] cuGraphKernelNodeGetParams_v2(node: Node, parameters: &mut KernelNode);
     [unsafe] cuGraphKernelNodeSetParams_v2(node: Node, parameters: &KernelNode);
     [unsafe] cuGraphExecKernelNodeSetParams_v2(

@@ -22,7 +22,7 @@ const MIRRORED: [CUfunction_attribute; 6] = [
 ];
 
 /// The sizes of a launch, laid out as every driver structure has them.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Geometry {
     pub grid: [u32; 3],

@@ -4,14 +4,14 @@ use std::ptr;
 
 use cudarc::driver::sys::{
     CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY_NODE_PARAMS, CUDA_MEMSET_NODE_PARAMS_v2,
-    CUgraphNodeParams, CUgraphNodeType, CUlaunchAttributeID,
+    CUgraphNodeParams, CUgraphNodeType, CUlaunchAttributeID, CUstreamBatchMemOpParams,
+    CUstreamBatchMemOpType, CUstreamWaitValue_flags,
 };
 
 use super::{
-    Arguments, Attribute, Context, Executable, Function, Geometry, Graph, Node, Packed, Stream,
-    api, get,
+    Arguments, Attribute, Context, Executable, Function, Geometry, Graph, Node, Packed, api, get,
 };
-use crate::error::Result;
+use crate::error::{Logged, Result};
 
 /// The first version of `CUDA_KERNEL_NODE_PARAMS`, with which the later ones start.
 #[derive(Clone, Copy, Default)]
@@ -61,6 +61,24 @@ pub struct Conditional {
     pub count: u32,
     pub bodies: *const Graph,
     pub context: Context,
+}
+
+/// `CUDA_BATCH_MEM_OP_NODE_PARAMS`.
+#[repr(C)]
+pub struct BatchNode<'b> {
+    context: Context,
+    count: u32,
+    first: &'b CUstreamBatchMemOpParams,
+    flags: u32,
+}
+
+/// A node that leaves its graph, with its edges, when this is dropped.
+pub struct OwnedNode(Node);
+
+impl Drop for OwnedNode {
+    fn drop(&mut self) {
+        api::cuGraphDestroyNode(self.0).logged();
+    }
 }
 
 impl NodeParameters {
@@ -156,27 +174,43 @@ impl Graph {
 }
 
 impl Node {
-    /// The node that a launch in `stream`, which is being captured, has just made.
-    pub fn last_in(stream: Stream) -> Result<Self> {
-        let (mut last, mut count) = (ptr::null(), 0);
-        let (status, id, graph, edges) = &mut (0, 0, Graph::default(), ptr::null());
-        // SAFETY: the driver gives an array of `count` nodes, which lasts until the stream's next
-        // call.
+    /// In the order in which their edges were made.
+    pub fn dependencies(self) -> Result<Vec<Self>> {
+        self.edges().map(|(nodes, _)| nodes)
+    }
+
+    /// Makes it wait until the word at `address` lacks `bit`. That is done by a new node of the
+    /// current context, which is returned. A node that may overlap one before it gets none.
+    pub fn wait_until_clear(
+        self,
+        graph: Graph,
+        address: u64,
+        bit: u32,
+    ) -> Result<Option<OwnedNode>> {
+        let (before, edges) = self.edges()?;
+        if edges.iter().any(|&it| it != 0) {
+            return Ok(None);
+        }
+        // SAFETY: all zeros is a valid start, the operation says which member is in use, and the
+        // counts are those of the arrays.
         unsafe {
-            api::cuStreamGetCaptureInfo_v3(
-                stream, status, id, graph, &mut last, edges, &mut count,
-            )?;
-            if count == 1 { Ok(*last) } else { Err("a captured launch has no one node".into()) }
+            let mut wait: CUstreamBatchMemOpParams = std::mem::zeroed();
+            wait.operation = CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_32;
+            (wait.waitValue.address, wait.waitValue.__bindgen_anon_1.value) = (address, !bit);
+            wait.waitValue.flags = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_NOR as u32;
+            let batch =
+                &BatchNode { context: Context::current()?, count: 1, first: &wait, flags: 0 };
+            let add = |it: &mut _| {
+                api::cuGraphAddBatchMemOpNode(it, graph, before.as_ptr(), before.len(), batch)
+            };
+            let node = OwnedNode(get(add)?);
+            api::cuGraphAddDependencies_v2(graph, &node.0, &self, ptr::null(), 1)?;
+            Ok(Some(node))
         }
     }
 
-    pub fn set_priority(self, priority: i32) -> Result<()> {
-        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
-        api::cuGraphKernelNodeSetAttribute(self, id, &[priority as u64; 8])
-    }
-
-    /// In the order in which their edges were made.
-    pub fn dependencies(self) -> Result<Vec<Self>> {
+    /// With each edge's data, which is 0 for a plain one.
+    fn edges(self) -> Result<(Vec<Self>, Vec<u64>)> {
         // SAFETY: with no arrays, the call only counts.
         let mut count = get(|it| unsafe {
             api::cuGraphNodeGetDependencies_v2(self, ptr::null_mut(), ptr::null_mut(), it)
@@ -193,7 +227,7 @@ impl Node {
                 )
             }?;
         }
-        Ok(nodes)
+        Ok((nodes, edges))
     }
 
     pub fn kind(self) -> Result<NodeKind> {

@@ -24,7 +24,7 @@ use cudarc::driver::sys::CUresult;
 pub use self::arguments::{Arguments, Loan, Packed, Slot};
 pub use self::context::{Primary, RelaxedCapture, SmGroups};
 pub use self::function::{Attribute, Geometry, LaunchConfig, LaunchDetails};
-pub use self::graph::{KernelNode, KernelNodeV1, NodeKind, NodeParameters};
+pub use self::graph::{BatchNode, KernelNode, KernelNodeV1, NodeKind, NodeParameters, OwnedNode};
 pub use self::image::Image;
 pub use self::input::Input;
 pub use self::library::{

@@ -63,8 +63,8 @@ impl Stream {
         get(|it| api::cuStreamGetGreenCtx(self, it)).is_ok_and(|it| it != GreenContext::default())
     }
 
-    /// Gives it all the attributes of `other`, but with this `priority` if there is one.
-    pub fn copy_attributes(self, other: Self, priority: Option<i32>) -> Result<()> {
+    /// Gives it all the attributes of `other`.
+    pub fn copy_attributes(self, other: Self) -> Result<()> {
         [
             CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
             CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY,
@@ -75,10 +75,7 @@ impl Stream {
         .into_iter()
         .try_for_each(|id| {
             let of = |stream| get(|it| api::cuStreamGetAttribute(stream, id, it));
-            let value = match priority.filter(|_| id == CU_LAUNCH_ATTRIBUTE_PRIORITY) {
-                Some(priority) => [priority as u64; 8],
-                None => of(other)?,
-            };
+            let value = of(other)?;
             // The driver refuses the value of one that has never been set.
             if of(self)? == value { Ok(()) } else { api::cuStreamSetAttribute(self, id, &value) }
         })

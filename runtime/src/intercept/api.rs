@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::Arc;
 
-use smcc_abi::settings::{Class, Routing, Size, Terms};
+use smcc_abi::settings::{Class, Routing, Share, Size, Terms};
 use smcc_registry::{Registry, TenantTable};
 
 use super::shutdown;
@@ -70,7 +70,7 @@ extern "C" fn smcc_partition_destroy(handle: Option<Box<Handle>>) -> c_int {
 extern "C" fn smcc_partition_resize(handle: Option<&Handle>, sms: u32) -> c_int {
     answer(|| {
         let (handle, size) = (given(handle)?, size(sms)?);
-        handle.edit(|table| table.resize(&handle.tenant.name, size))
+        handle.edit(|table| table.resize(&[(&handle.tenant.name, size)]))
     })
 }
 
@@ -79,6 +79,14 @@ extern "C" fn smcc_partition_set_class(handle: Option<&Handle>, kind: c_int) -> 
     answer(|| {
         let (handle, class) = (given(handle)?, class(kind)?);
         handle.edit(|table| table.named(&handle.tenant.name).map(|it| it.terms.class = class))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn smcc_partition_set_slowdown(handle: Option<&Handle>, percent: f64) -> c_int {
+    answer(|| {
+        let (handle, share) = (given(handle)?, Some(Share::of_percent(percent)?));
+        handle.edit(|table| table.named(&handle.tenant.name).map(|it| it.terms.slowdown = share))
     })
 }
 

@@ -59,7 +59,7 @@ hooks! {
         let call = |stream| real(answer, function, Some(&LaunchConfig { stream, ..config }));
         match is_narrowed().then(|| partitions::of_stream(config.stream)).flatten() {
             Some(partition) => {
-                let fence = &partition.resources.allocations.initial.fence;
+                let fence = &partition.resources.allocations.first_share.fence;
                 fence.enter(|| call(Stream::default()).result()).into()
             }
             None => as_if_plain(config.stream, call),
@@ -85,7 +85,7 @@ fn narrow(
     let green = is_wanted
         .then(partition)
         .flatten()
-        .and_then(|it| it.resources.allocations.initial.fence.green);
+        .and_then(|it| it.resources.allocations.first_share.fence.green);
     let Some(green) = green else { return status };
     // SAFETY: the driver has just written it.
     api::cuGreenCtxGetDevResource(green, unsafe { &mut *resource }, sms).into()
@@ -99,7 +99,8 @@ fn scale_grid(status: Status, grid: *mut i32) -> Status {
             let allocations = &partition.resources.allocations;
             // SAFETY: the driver has just written it.
             unsafe {
-                *grid = *grid / allocations.whole_gpu.sms as i32 * allocations.initial.sms as i32
+                *grid =
+                    *grid / allocations.whole_gpu.sms as i32 * allocations.first_share.sms as i32
             };
         }
     })

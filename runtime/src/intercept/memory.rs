@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 
 use super::hooks;
 use crate::cuda::{Context, Device, MemoryKind, Status, Stream};
+use crate::error::Logged;
 use crate::resources::Tenant;
 use crate::resources::drain;
-use crate::resources::quota::{Holder, QUOTA, Request, Shape, Shape2d};
+use crate::resources::quota::{self, Holder, QUOTA, Request, Shape, Shape2d};
 use crate::submit::partitions::{self, Owner};
 
 /// Where the driver writes an address, a handle or a size.
@@ -42,14 +43,14 @@ static POOLS: Mutex<BTreeMap<u64, Option<Device>>> = Mutex::new(BTreeMap::new())
 hooks! {
     // cudart takes `totalGlobalMem` from this.
     cuDeviceTotalMem_v2: fn(total: Answer, device: Device) => |real, _| {
-        real(total, device).and_so(|| QUOTA.iter().for_each(|quota| limit(total, quota.cap)))
+        real(total, device).and_so(|| quota::cap().into_iter().for_each(|cap| limit(total, cap)))
     };
     cuMemGetInfo_v2: fn(free: Answer, total: Answer) => |real, _| {
         real(free, total).and_so(|| {
-            let Some(quota) = &*QUOTA else { return };
-            let used = Device::current().ok().and_then(|it| quota.used(it).ok()).unwrap_or(0);
-            limit(total, quota.cap);
-            limit(free, quota.cap.saturating_sub(used));
+            let Some((quota, cap)) = QUOTA.as_ref().zip(quota::cap()) else { return };
+            let used = Device::current().ok().and_then(|it| quota.used(it).logged()).unwrap_or(0);
+            limit(total, cap);
+            limit(free, cap.saturating_sub(used));
         })
     };
 

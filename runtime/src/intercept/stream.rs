@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
 use cudarc::driver::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
 
 use super::{Opaque, hooks};
@@ -21,6 +20,7 @@ hooks! {
     cuStreamDestroy | cuStreamDestroy_v2: fn(stream: Stream) => |real, _| {
         if !stream.is_legacy() && !stream.is_per_thread() {
             partitions::bind(stream, None).logged();
+            partitions::all().iter().for_each(|it| it.note_last_work(stream));
             partitions::of_stream(stream).inspect(|it| it.forget_stream(stream));
         }
         capture::destroy(stream, || real(stream))
@@ -32,28 +32,6 @@ hooks! {
     cuStreamGetCtx_v2 | cuStreamGetCtx_v2_ptsz: fn(
         stream: Stream, context: Opaque, green: Opaque
     ) => |real, _| as_if_plain(stream, |stream| real(stream, context, green));
-    cuStreamGetPriority | cuStreamGetPriority_ptsz: fn(
-        stream: Stream, priority: *mut i32
-    ) => |real, _| {
-        // SAFETY: the driver has just written it.
-        real(stream, priority).and_so(|| unsafe { show_asked_priority(stream, priority) })
-    };
-    cuStreamGetAttribute | cuStreamGetAttribute_ptsz: fn(
-        stream: Stream, attribute: u32, value: *mut i32
-    ) => |real, _| {
-        real(stream, attribute, value).and_so(|| {
-            if attribute == CU_LAUNCH_ATTRIBUTE_PRIORITY as u32 {
-                // SAFETY: as above.
-                unsafe { show_asked_priority(stream, value) };
-            }
-        })
-    };
-    cuStreamSetAttribute | cuStreamSetAttribute_ptsz: fn(
-        stream: Stream, attribute: u32, value: Opaque
-    ) => |real, _| {
-        let is_priority = attribute == CU_LAUNCH_ATTRIBUTE_PRIORITY as u32;
-        real(stream, attribute, value).and_so(|| if is_priority { note_priority(stream) })
-    };
 
     // The driver refuses to copy attributes to or from a green context's stream, and refuses it
     // external semaphores. Graphics resources are external too.
@@ -63,7 +41,7 @@ hooks! {
         let (to, from) = (to.in_call(per_thread), from.in_call(per_thread));
         let context = |it: Stream| it.context().map(partitions::as_the_program_sees);
         match owner(to).or_else(|| owner(from)).is_some() && context(to) == context(from) {
-            true => to.copy_attributes(from, raised_from(from)).map(|()| note_priority(to)).into(),
+            true => to.copy_attributes(from).into(),
             false => real(to, from),
         }
     };
@@ -101,7 +79,9 @@ fn create(
 ) -> Status {
     let Some(partition) = partitions::current() else { return call(made) };
     let allocations = &partition.resources.allocations;
-    let is_direct = flags == CU_STREAM_NON_BLOCKING as u32 && made.is_some();
+    let is_direct = flags == CU_STREAM_NON_BLOCKING as u32
+        && made.is_some()
+        && !allocations.initial.fence.is_whole_gpu();
     match (is_direct.then(|| partition.create_stream(priority).logged()).flatten(), made) {
         (Some(stream), Some(made)) => {
             *made = stream;
@@ -113,25 +93,5 @@ fn create(
 
 /// The partition of which `stream` is a direct stream.
 fn owner(stream: Stream) -> Option<Arc<Partition>> {
-    partitions::find(|it| it.resources.direct.priorities(stream).is_some())
-}
-
-/// A latency tenant's direct streams have a higher priority than the program asked for.
-fn raised_from(stream: Stream) -> Option<i32> {
-    owner(stream)?.resources.direct.raised_from(stream)
-}
-
-fn note_priority(stream: Stream) {
-    if let Some(partition) = owner(stream)
-        && let Some(priority) = stream.priority().logged()
-    {
-        partition.resources.direct.set_priority(stream, priority);
-    }
-}
-
-unsafe fn show_asked_priority(stream: Stream, priority: *mut i32) {
-    if let Some(asked) = raised_from(stream) {
-        // SAFETY: the caller vouches for it.
-        unsafe { *priority = asked };
-    }
+    partitions::find(|it| it.resources.direct.contains(stream))
 }

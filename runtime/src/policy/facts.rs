@@ -4,6 +4,7 @@ use cudarc::driver::sys::CUlaunchAttributeID::*;
 use smcc_abi::companion::Twin;
 use smcc_abi::ledger::Reason;
 use smcc_abi::settings::{Class, Routing};
+use smcc_registry::{Layout, Units};
 
 use super::trials::Trials;
 use crate::cuda::{Attribute, Geometry};
@@ -22,6 +23,7 @@ pub const ONE_BLOCK: Cluster = [1; 3];
 pub struct Facts<'f> {
     pub work: Work<'f>,
     pub partition: PartitionFacts,
+    pub neighbours: Neighbours,
     pub measured: Measured,
 }
 
@@ -29,7 +31,9 @@ pub struct Facts<'f> {
 pub enum Work<'w> {
     Kernel(KernelFacts<'w>),
     /// Its kernels have had plans of their own.
-    Graph,
+    Graph {
+        kernels: usize,
+    },
     /// A copy or a fill, which reads and writes so many bytes.
     Copy {
         bytes: u64,
@@ -70,7 +74,7 @@ pub struct TwinFacts {
     pub running_clusters: u32,
 }
 
-/// Where the work would run, and on what terms.
+/// The tenant's home, where work runs unless it must make room for a neighbour, and its terms.
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionFacts {
     pub sms: u32,
@@ -79,23 +83,16 @@ pub struct PartitionFacts {
     pub anchor: Option<Anchor>,
     pub routing: Routing,
     pub class: Class,
-    /// Whether it has a neighbour or a cap.
-    pub is_shared: bool,
-    /// Whether it has a latency tenant to give way to.
-    pub gives_way: bool,
-    /// Whether the GPU runs only one of it and that neighbour at a time.
-    pub takes_turns: bool,
     pub is_capped: bool,
     /// Whether a scheduler will add workers to a running twin.
     pub can_preempt: bool,
-    pub offer: Option<Offer>,
     /// The GPU's, in bytes a nanosecond.
     pub bandwidth: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor {
-    /// They are the SMs that the tenant holds now.
+    /// They are the tenant's home now.
     AtHome,
     /// They are those of an earlier fence.
     Away,
@@ -103,21 +100,37 @@ pub enum Anchor {
     Unfenced(Reason),
 }
 
-/// SMs that can be borrowed now.
+/// What the other tenants of the GPU are doing now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Neighbours {
+    pub layout: Layout,
+    /// The units that the tenant holds, those of its home, and those that others of its class hold.
+    pub own: Units,
+    pub home: Units,
+    pub peers: Units,
+    /// The GPU's word of that name.
+    pub taken: u32,
+    /// If there is a latency tenant to give way to.
+    pub above: Option<Above>,
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Offer {
-    /// The SMs at home, over those with the borrowed ones.
-    pub ratio: f32,
-    /// The microseconds for which the lenders can wait.
+pub struct Above {
+    /// The microseconds for which it can wait for this tenant's work, on average.
     pub patience: f32,
+    /// The units that it leaves this tenant while it works, if any.
+    pub leaves: Option<Units>,
+    /// Whether the GPU runs only one of the two at a time.
+    pub takes_turns: bool,
 }
 
 /// What has been measured of such work.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Measured {
-    /// Its microseconds at home, and with borrowed SMs.
-    pub home: Figure,
-    pub wide: Figure,
+    /// Its microseconds at home.
+    pub time: Figure,
+    /// The microseconds that a step of its twin takes.
+    pub step: Option<f32>,
     /// Its share of the memory bandwidth.
     pub share: Figure,
     /// Whether a sample is still on its way. Only one is taken at a time.
@@ -143,20 +156,30 @@ impl PartitionFacts {
             anchor: None,
             routing,
             class: Class::Fixed,
-            is_shared: false,
-            gives_way: false,
-            takes_turns: false,
             is_capped: false,
             can_preempt: false,
-            offer: None,
             bandwidth: 0.0,
         }
     }
 }
 
+impl KernelFacts<'_> {
+    /// Whether its blocks may have to be resident at once.
+    pub fn needs_all_blocks(&self) -> bool {
+        self.may_wait || is_cooperative(self.attributes)
+    }
+}
+
+impl Neighbours {
+    /// Whether work may have to keep to a part of the tenant's home.
+    pub fn may_confine(&self) -> bool {
+        !self.peers.is_empty() || self.above.is_some_and(|it| !it.takes_turns)
+    }
+}
+
 impl Measured {
     pub fn is_brief(&self) -> bool {
-        self.home.value.is_some_and(|it| it < BRIEF_MICROSECONDS)
+        self.time.value.is_some_and(|it| it < BRIEF_MICROSECONDS)
     }
 
     /// Work counts as memory-bound until it has been measured.

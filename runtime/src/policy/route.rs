@@ -7,8 +7,8 @@ use smcc_abi::ledger::{Reason, Route};
 use smcc_abi::settings::{Class, Routing};
 
 use super::{
-    Anchor, Facts, KernelFacts, Measured, ONE_BLOCK, PartitionFacts, TwinFacts, TwinPlan, Work,
-    Workers, is_cooperative,
+    Anchor, Capacity, Facts, KernelFacts, Measured, ONE_BLOCK, PartitionFacts, Place, TwinFacts,
+    TwinPlan, Work, Workers,
 };
 use crate::cuda::{Attribute, Geometry};
 
@@ -30,15 +30,22 @@ pub struct Choice {
     pub needs_time: bool,
 }
 
+impl Choice {
+    pub fn is_preemptible(&self) -> bool {
+        self.twin.is_some_and(|it| it.is_preemptible)
+    }
+}
+
 /// A launch of a kernel that has a twin.
 struct Candidate<'c> {
     kernel: &'c KernelFacts<'c>,
     twin: TwinFacts,
     partition: &'c PartitionFacts,
+    gives_way: bool,
     measured: &'c Measured,
 }
 
-pub fn choose(Facts { work, partition, measured }: &Facts<'_>) -> Choice {
+pub fn choose(Facts { work, partition, neighbours, measured }: &Facts<'_>) -> Choice {
     let original = |route, reason| Choice { route, reason, twin: None, needs_time: false };
     if let Some(Anchor::Unfenced(reason)) = partition.anchor {
         return original(Route::Unfenced, reason);
@@ -52,7 +59,8 @@ pub fn choose(Facts { work, partition, measured }: &Facts<'_>) -> Choice {
         _ if is_away => original(Route::Fence, Reason::Immovable),
         (None, Err(reason)) => original(Route::Fence, reason),
         (None, Ok(twin)) => {
-            let candidate = Candidate { kernel, twin, partition, measured };
+            let gives_way = neighbours.above.is_some();
+            let candidate = Candidate { kernel, twin, partition, gives_way, measured };
             match candidate.route() {
                 (Route::Twin, reason) => candidate.as_twin(reason),
                 (route, reason) => original(route, reason),
@@ -65,7 +73,7 @@ pub fn choose(Facts { work, partition, measured }: &Facts<'_>) -> Choice {
 /// partition has too little.
 fn residency(kernel: &KernelFacts<'_>) -> Option<Route> {
     let (capacity, blocks) = (kernel.capacity?, kernel.geometry.blocks());
-    let needs_all = kernel.may_wait || is_cooperative(kernel.attributes);
+    let needs_all = kernel.needs_all_blocks();
     let fits_no_cluster = capacity.fence == 0 && capacity.gpu > 0;
     if fits_no_cluster || needs_all && capacity.needs_gpu(blocks) {
         Some(Route::Unfenced)
@@ -77,9 +85,27 @@ fn residency(kernel: &KernelFacts<'_>) -> Option<Route> {
 
 /// CUDA promises only a cooperative launch that all its blocks are resident, so a kernel without
 /// PTX stays in the fence whatever its grid.
-pub fn may_hang(facts: &Facts<'_>) -> bool {
-    let Work::Kernel(kernel) = &facts.work else { return false };
-    kernel.twin.is_err() && kernel.capacity.is_some_and(|it| it.needs_gpu(kernel.geometry.blocks()))
+pub fn may_hang(Facts { work, partition, neighbours, .. }: &Facts<'_>, place: Place) -> bool {
+    let Work::Kernel(kernel @ KernelFacts { capacity: Some(capacity), twin: Err(_), .. }) = work
+    else {
+        return false;
+    };
+    let sms = match place {
+        Place::Home => partition.fence_sms,
+        Place::Part(units, _) => neighbours.layout.sms(units),
+        Place::WholeGpu => return false,
+    };
+    let fence = capacity.fence * u64::from(sms) / u64::from(partition.fence_sms);
+    Capacity { fence, ..*capacity }.needs_gpu(kernel.geometry.blocks())
+}
+
+/// Whether a launch of the same kernel with the same sizes is sure to be safe on this route, and
+/// needs nothing but the program's own call.
+pub fn is_repeatable(Facts { work, partition, .. }: &Facts<'_>, choice: &Choice) -> bool {
+    let Work::Kernel(kernel) = work else { return false };
+    (choice.route, partition.anchor, partition.is_capped) == (Route::Fence, None, false)
+        && !matches!(choice.reason, Reason::Trial | Reason::NotLoaded | Reason::Refused)
+        && !kernel.needs_all_blocks()
 }
 
 /// Whether a plain launch of so many blocks gains nothing by any twin. Most small launches are
@@ -148,12 +174,11 @@ impl Candidate<'_> {
 
     /// Why the twin is wanted whatever its speed.
     fn need(&self) -> Option<Reason> {
-        let PartitionFacts { routing, class, gives_way, is_capped, sms, fence_sms, .. } =
-            *self.partition;
+        let PartitionFacts { routing, class, is_capped, sms, fence_sms, .. } = *self.partition;
         // One wave cannot give way once it has started, but only a twin can count its own bytes.
         let has_waves = !self.fits(self.twin.original_per_sm);
-        let is_steered =
-            is_capped || (gives_way || class == Class::Batch) && has_waves && self.may_be_long();
+        let is_steered = is_capped
+            || (self.gives_way || class == Class::Batch) && has_waves && self.may_be_long();
         match routing {
             Routing::Twin => Some(Reason::Requested),
             _ if is_steered && self.can_preempt() => Some(Reason::Steered),
@@ -168,7 +193,7 @@ impl Candidate<'_> {
             workers: Workers { per_sm, cluster: self.kernel.cluster.unwrap_or(ONE_BLOCK) },
             is_preemptible: self.can_preempt() && self.partition.is_capped
                 || needs_time && self.may_be_long(),
-            evicts: self.partition.gives_way && self.measured.is_memory_bound(),
+            evicts: self.gives_way && self.measured.is_memory_bound(),
         };
         Choice { route: Route::Twin, reason, twin: Some(twin), needs_time }
     }
@@ -181,8 +206,8 @@ impl Candidate<'_> {
 
     fn may_be_long(&self) -> bool {
         let (beside_latency, elsewhere) = LEAST_PREEMPTIBLE_MICROSECONDS;
-        let least = if self.partition.gives_way { beside_latency } else { elsewhere };
-        self.measured.home.value.is_none_or(|it| it >= least)
+        let least = if self.gives_way { beside_latency } else { elsewhere };
+        self.measured.time.value.is_none_or(|it| it >= least)
     }
 
     fn fits(&self, blocks_per_sm: u32) -> bool {

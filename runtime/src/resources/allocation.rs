@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use smcc_abi::ledger::{self, Record};
 use smcc_abi::settings::{Class, Routing};
-use smcc_registry::{Holding, Neighbour, Units, View};
+use smcc_registry::{Holding, Units, View};
 
 use super::backlog::{Backlog, Idle, Urgency};
 use super::helpers::SmIds;
@@ -17,32 +17,33 @@ use crate::error::{Logged, Result, warn};
 
 /// Each takes up to 2 ms to make, and megabytes to keep.
 const UNUSED_FENCES_KEPT: usize = 16;
+const MOST_PARTS: usize = 8;
 /// For finding a fence's SMs: at the start, when only other processes can be in the way, and later.
 const SM_ID_PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(20));
 /// While other processes start, the driver takes hundreds of milliseconds to make a fence. So a
-/// latency tenant makes one to borrow with only when its neighbours have been the same for this
-/// long.
+/// latency tenant makes one that it can do without only when its neighbours have been the same for
+/// this long.
 const SETTLING: Duration = Duration::from_secs(2);
 
 pub struct Allocation {
     pub generation: u32,
     pub view: View,
-    /// Until there is a fence around the tenant's SMs, this is the largest inside them. Failing
-    /// that it is the last home.
+    /// All the SMs that the tenant may use. Until there is a fence around those, this is the largest
+    /// inside them. Failing that it is the last home.
     pub home: Placement,
-    /// Its own SMs and all that it can borrow.
-    pub wide: Option<Placement>,
-    /// For a batch tenant, those of its lenders that it has a fence for.
-    pub lenders: Vec<(Neighbour, Placement)>,
+    /// Those for which work has asked, and that a shrink may need.
+    parts: Vec<Placement>,
     since: Instant,
+    /// The parts for which work has asked, and the fences that are yet to be made.
+    asked: Vec<Units>,
     missing: Vec<Units>,
-    /// Keeps the fences that a shrink may need.
-    fallbacks: Vec<Arc<Fence>>,
 }
 
 pub struct Allocations {
-    /// The tenant's SMs when the process started. Direct streams and graphs are made there.
+    /// The tenant's home when the process started. Direct streams and graphs are made there.
     pub initial: Placement,
+    /// Its own SMs then.
+    pub first_share: Placement,
     pub whole_gpu: Placement,
     tenant: Arc<Tenant>,
     device: Device,
@@ -59,29 +60,29 @@ struct State {
     current: Option<Arc<Allocation>>,
     /// The last was used last.
     fences: Vec<Arc<Fence>>,
-    /// What the driver has refused to fence in this generation.
+    /// What work has asked for in this generation, and what the driver has refused to fence.
+    asked: Vec<Units>,
     refused: Vec<Units>,
 }
 
 impl Allocation {
-    /// Whether anything but its size bears on its launches.
-    pub fn is_shared(&self) -> bool {
-        !self.view.neighbours.is_empty() || self.view.bandwidth.is_some()
+    /// Whether `placement` has SMs that the tenant may not use.
+    pub fn excludes(&self, placement: &Placement) -> bool {
+        !self.view.reach.contains(placement.fence.units)
     }
 
-    /// Whether `placement` has SMs that the tenant does not hold.
-    pub fn excludes(&self, placement: &Placement) -> bool {
-        !(placement.fence.units - self.view.units).is_empty()
+    /// Whether it has some that the tenant may use, and does not hold.
+    pub fn borrows(&self, placement: &Placement) -> bool {
+        !self.view.units.contains(placement.fence.units & self.view.reach)
+    }
+
+    /// Whether its home will stay the same for as long as its generation does.
+    pub fn is_complete(&self) -> bool {
+        !self.missing.contains(&self.view.reach)
     }
 
     pub fn uses(&self, fence: &Arc<Fence>) -> bool {
-        let placements =
-            self.lenders.iter().map(|(_, it)| it).chain(&self.wide).chain([&self.home]);
-        placements.map(|it| &it.fence).chain(&self.fallbacks).any(|it| Arc::ptr_eq(it, fence))
-    }
-
-    fn lacks_home(&self) -> bool {
-        self.missing.contains(&self.view.units)
+        self.parts.iter().chain([&self.home]).any(|it| Arc::ptr_eq(&it.fence, fence))
     }
 }
 
@@ -92,12 +93,23 @@ impl Allocations {
         let groups = SmGroups::split(device)?;
         let whole_gpu = Placement::of(&Fence::new(&groups, groups.layout.all())?);
         let mut fences = vec![whole_gpu.fence.clone()];
-        if can_fence && holding.units != whole_gpu.fence.units {
-            fences.insert(0, Fence::new(&groups, holding.units)?);
-        }
+        let mut fence = |units| {
+            if can_fence && fences.iter().all(|it| it.units != units) {
+                fences.push(Fence::new(&groups, units)?);
+            }
+            Result::Ok(fences.iter().find(|it| it.units == units).unwrap_or(&fences[0]).clone())
+        };
+        let (_, view) = tenant.view(holding.gpu).ok_or("the tenant is not in the registry")?;
+        let (share, home) = (fence(holding.units)?, fence(view.reach)?);
         let sms = if can_fence { holding.sms } else { whole_gpu.sms };
         Ok(Self {
-            initial: sm_ids.trim(Placement { fence: fences[0].clone(), sms }, SM_ID_PATIENCE.0),
+            initial: match view.class {
+                Class::Fixed if can_fence => {
+                    sm_ids.trim(Placement { fence: home, sms: view.sms }, SM_ID_PATIENCE.0)
+                }
+                _ => Placement::of(&home),
+            },
+            first_share: Placement { fence: share, sms },
             whole_gpu,
             tenant: tenant.clone(),
             device,
@@ -114,7 +126,7 @@ impl Allocations {
         let state = &mut *self.state.lock();
         let generation = self.tenant.generation().load(SeqCst);
         if state.current.as_ref().is_none_or(|it| it.generation != generation) {
-            state.refused.clear();
+            (state.asked, state.refused) = Default::default();
             self.renew(state);
         }
         Ok(state.current.clone().ok_or("the tenant is not in the registry")?)
@@ -137,6 +149,22 @@ impl Allocations {
         is_wanting.then(|| backlog.if_idle()).flatten().inspect(|idle| self.complete(idle));
     }
 
+    /// The largest fence that there is inside `units`. If that is not all of them, a better one will
+    /// be made.
+    pub fn part<'a>(&self, allocation: &'a Allocation, units: Units) -> Option<&'a Placement> {
+        let inside = allocation.parts.iter().filter(|it| units.contains(it.fence.units));
+        let best = inside.max_by_key(|it| it.sms);
+        let is_new = |asked: &[Units]| asked.len() < MOST_PARTS && !asked.contains(&units);
+        if best.is_none_or(|it| it.fence.units != units) && is_new(&allocation.asked) {
+            let state = &mut *self.state.lock();
+            if is_new(&state.asked) {
+                state.asked.push(units);
+                self.renew(state);
+            }
+        }
+        best
+    }
+
     /// From now on a tenant whose twins are meant to be moved keeps fences for them to shrink into.
     /// They take memory, so no other does.
     pub fn note_twin(&self) {
@@ -146,12 +174,14 @@ impl Allocations {
     }
 
     fn urgency(&self, allocation: &Allocation) -> Option<Urgency> {
+        let Allocation { view, home, parts, missing, .. } = allocation;
         let is_short = |it: &Placement| !it.fence.is_whole_gpu() && it.fence.is_short_of_streams();
-        if allocation.lacks_home() || is_short(&allocation.home) || is_short(&self.initial) {
+        let will_do = home.fence.units.contains(view.units) && !allocation.excludes(home);
+        if !allocation.is_complete() && !will_do || is_short(home) || is_short(&self.initial) {
             return Some(Urgency::Needed);
         }
-        let may_wait = allocation.view.class != Class::Latency;
-        (may_wait && !allocation.missing.is_empty()).then_some(Urgency::Wanted)
+        let is_wanting = !missing.is_empty() || parts.iter().any(is_short);
+        (view.class != Class::Latency && is_wanting).then_some(Urgency::Wanted)
     }
 
     fn complete(&self, idle: &Idle) {
@@ -183,7 +213,7 @@ impl Allocations {
     fn renew(&self, state: &mut State) {
         let Some((generation, view)) = self.tenant.view(self.gpu) else { return };
         let (_relaxed, last) = (RelaxedCapture::begin(), state.current.take());
-        let mut missing = Vec::new();
+        let (mut missing, mut wanted) = (Vec::new(), state.asked.clone());
         let mut fence = |units| {
             let found = state.fences.extract_if(.., |it| it.units == units).next();
             state.fences.extend(found.clone());
@@ -192,42 +222,45 @@ impl Allocations {
             }
             found
         };
-        let (own, is_batch) = (fence(view.units), view.class == Class::Batch);
-        let wide = view.reachable.and_then(&mut fence).map(|it| Placement::of(&it));
-        let lenders = view.lenders().filter(|_| is_batch);
-        let lenders =
-            lenders.filter_map(|it| Some((*it, Placement::of(&fence(it.units)?)))).collect();
-        let is_moved = is_batch || self.tenant.routing == Routing::Twin;
-        let fallbacks = match is_moved && self.has_twins.load(SeqCst) {
-            true => self.groups.layout.fallbacks(view.units).into_iter().flat_map(fence).collect(),
-            false => Vec::new(),
-        };
+        let is_moved = view.class == Class::Batch || self.tenant.routing == Routing::Twin;
+        let keeps_fallbacks = is_moved && self.has_twins.load(SeqCst);
+        wanted.extend(
+            keeps_fallbacks.then(|| view.layout.fallbacks(view.units)).into_iter().flatten(),
+        );
+        wanted.extend(
+            (keeps_fallbacks || view.class == Class::Batch && view.gives_way())
+                .then_some(view.units),
+        );
+        let (reach, mut parts) =
+            (fence(view.reach), Vec::from_iter(wanted.into_iter().flat_map(fence)));
+        parts.push(self.first_share.fence.clone());
         let last_home = last.as_ref().map_or(&self.initial, |it| &it.home);
-        let home = match own {
-            // Under MPS a process's SMs are numbered as they come into use. So with workers on a
-            // lender's, a twin could not tell which at home are spares.
-            Some(fence) if is_batch && view.reachable.is_some() || !self.can_fence => {
-                Placement::of(&fence)
+        let home = match reach {
+            Some(fence) if view.class == Class::Fixed && self.can_fence => {
+                self.sm_ids.trim(Placement { fence, sms: view.sms }, SM_ID_PATIENCE.1)
             }
-            Some(fence) => self.sm_ids.trim(Placement { fence, sms: view.sms }, SM_ID_PATIENCE.1),
+            Some(fence) => Placement::of(&fence),
             None => {
-                let inside = state.fences.iter().filter(|it| (it.units - view.units).is_empty());
+                let inside = state.fences.iter().filter(|it| view.reach.contains(it.units));
                 inside.max_by_key(|it| it.sms).map_or_else(|| last_home.clone(), Placement::of)
             }
         };
-        if last.is_none() || home != *last_home {
-            self.record(&home);
+        let size = |view: &View, home: &Placement| match view.class {
+            Class::Fixed => (home.sms, home.fence.sms),
+            _ => (view.sms, view.layout.sms(view.units)),
+        };
+        if last.as_ref().is_none_or(|it| size(&it.view, &it.home) != size(&view, &home)) {
+            self.record(size(&view, &home));
         }
         let since = last.filter(|it| it.view == view).map_or_else(Instant::now, |it| it.since);
-        let allocation =
-            Allocation { generation, view, home, wide, lenders, since, missing, fallbacks };
+        let (parts, asked) = (parts.iter().map(Placement::of).collect(), state.asked.clone());
+        let allocation = Allocation { generation, view, home, parts, since, asked, missing };
         state.current = Some(Arc::new(allocation));
     }
 
-    fn record(&self, home: &Placement) {
+    fn record(&self, (sms, fence_sms): (u32, u32)) {
         let (device, device_sms) = (self.device.0, self.whole_gpu.sms);
-        let partition =
-            ledger::Partition { device, device_sms, sms: home.sms, fence_sms: home.fence.sms };
+        let partition = ledger::Partition { device, device_sms, sms, fence_sms };
         log::info!("the partition is now {partition:?}");
         if self.can_fence {
             self.tenant.ledger.append(&Record::Partition(partition)).logged();

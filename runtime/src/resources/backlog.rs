@@ -20,6 +20,8 @@ use crate::error::{Logged, Result};
 const LAUNCHES_PER_MILESTONE: usize = 16;
 const MILESTONES: usize = 128;
 const POLL: Duration = Duration::from_micros(50);
+/// Most waits are shorter than this, and a sleep would leave the GPU with no work after them.
+const SPIN: Duration = Duration::from_micros(500);
 
 /// Shared by each call that adds work which may wait for the program. It is taken alone only by
 /// `try_write`, so a reader waits only for work that is known to be short.
@@ -38,6 +40,8 @@ pub enum Urgency {
     Needed,
     /// The user has attached a probe, and expects it to see the next launch.
     Probing,
+    /// Without it, a latency tenant leaves this one no SMs while it works.
+    Pacing,
 }
 
 pub struct Backlog {
@@ -47,7 +51,7 @@ pub struct Backlog {
     /// Each follows all the context's work up to some recent launch.
     milestones: Vec<OwnedEvent>,
     /// By urgency.
-    stalls: [Stall; 3],
+    stalls: [Stall; 4],
 }
 
 /// The waits that have been in vain since the context was last found idle.
@@ -72,7 +76,7 @@ impl Backlog {
             now: OwnedEvent::new()?,
             launches: AtomicUsize::new(0),
             milestones: (0..MILESTONES).map(|_| OwnedEvent::new()).collect::<Result<_>>()?,
-            stalls: [stall()?, stall()?, stall()?],
+            stalls: [stall()?, stall()?, stall()?, stall()?],
         })
     }
 
@@ -97,27 +101,40 @@ impl Backlog {
 
     /// Waits for as long as the context's work moves, and the caller `is_wanting`.
     pub fn when_idle(&self, urgency: Urgency, is_wanting: impl Fn() -> bool) -> Option<Idle> {
-        if let Some(idle) = self.if_idle() {
-            return Some(idle);
+        let poll = || if is_wanting() { self.if_idle().map(Some) } else { Some(None) };
+        self.wait(urgency, poll, || false).flatten()
+    }
+
+    /// Waits until `poll` gives something, but only for as long as the context's work moves or `is_held`
+    /// at a gate.
+    pub fn wait<T>(
+        &self,
+        urgency: Urgency,
+        poll: impl Fn() -> Option<T>,
+        is_held: impl Fn() -> bool,
+    ) -> Option<T> {
+        if let Some(result) = poll() {
+            return Some(result);
         }
         let stall = &self.stalls[urgency as usize];
         let stalls = *stall.count.lock();
         if stalls > 0 && stall.work.is_pending() || capture::unless_any(|| ()).is_none() {
             return None;
         }
-        let patience = urgency.patience(stalls);
-        let mut ahead = Vec::from_iter(self.milestones.iter().filter(|it| it.is_pending()));
-        let mut moved = Instant::now();
-        while moved.elapsed() < patience {
-            std::thread::sleep(POLL);
-            if !is_wanting() {
-                return None;
+        let (patience, start) = (urgency.patience(stalls), Instant::now());
+        let (mut ahead, mut still) = (Vec::from_iter(&self.milestones), Duration::ZERO);
+        while still < patience {
+            let before = Instant::now();
+            if before - start < SPIN {
+                std::thread::yield_now();
+            } else {
+                let has_moved = ahead.extract_if(.., |it| !it.is_pending()).count() > 0;
+                std::thread::sleep(POLL);
+                still += if is_held() { Duration::ZERO } else { before.elapsed() };
+                still = if has_moved { Duration::ZERO } else { still };
             }
-            if let Some(idle) = self.if_idle() {
-                return Some(idle);
-            }
-            if ahead.extract_if(.., |it| !it.is_pending()).count() > 0 {
-                moved = Instant::now();
+            if let Some(result) = poll() {
+                return Some(result);
             }
         }
         log::info!("the context's work has not moved for {patience:?}, so smcc uses what exists");
@@ -142,6 +159,7 @@ impl Urgency {
             Self::Wanted => 25 << stalls.min(5),
             Self::Needed => 250 << stalls.min(5),
             Self::Probing => 10_000,
+            Self::Pacing => 25,
         })
     }
 }

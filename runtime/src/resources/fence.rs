@@ -1,7 +1,7 @@
 //! The green contexts that hold launches in hardware, and the streams inside them.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -21,6 +21,8 @@ const SPARE_STREAMS: usize = 8;
 pub struct Fence {
     pub units: Units,
     pub sms: u32,
+    /// Counts the process's fences.
+    pub serial: u32,
     /// The values of `%smid` in it, in order, once they have been found.
     pub sm_ids: OnceLock<Vec<u32>>,
     /// A fence around the whole GPU has none, and its context is the program's.
@@ -53,11 +55,13 @@ pub struct FenceStream {
 impl Fence {
     /// Unless it is around the whole GPU, this waits for all the current context's work.
     pub fn new(groups: &SmGroups, units: Units) -> Result<Arc<Self>> {
+        static SERIAL: AtomicU32 = AtomicU32::new(0);
         let _relaxed = RelaxedCapture::begin();
         let green = (units != groups.layout.all()).then(|| groups.fence(units)).transpose()?;
         Ok(Arc::new(Self {
             units,
             sms: groups.layout.sms(units),
+            serial: SERIAL.fetch_add(1, Relaxed),
             sm_ids: OnceLock::new(),
             green,
             context: green.map_or_else(Context::current, GreenContext::context)?,

@@ -1,5 +1,6 @@
 //! Finds each kernel that the program launches, and the companions beside it in its module.
 
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::RwLock;
@@ -21,6 +22,8 @@ pub struct KernelCache {
     /// By the handle that the program launches.
     kernels: RwLock<FxHashMap<Function, Arc<Kernel>>>,
     modules: RwLock<FxHashMap<Module, Arc<ModuleIndex>>>,
+    /// Counts the times that it has been cleared.
+    pub(super) generation: AtomicU32,
 }
 
 struct ModuleIndex {
@@ -42,8 +45,8 @@ struct Entry {
 
 impl KernelCache {
     pub fn new(tenant: &Arc<Tenant>, device: Device, ledger: Option<Shared>) -> Self {
-        let (kernels, modules) = Default::default();
-        Self { tenant: tenant.clone(), device, ledger, kernels, modules }
+        let (kernels, modules, generation) = Default::default();
+        Self { tenant: tenant.clone(), device, ledger, kernels, modules, generation }
     }
 
     /// The driver loads the kernel, if it has not yet. If its module has probed copies, the first
@@ -106,6 +109,7 @@ impl KernelCache {
             std::mem::take(&mut *self.kernels.write()),
             std::mem::take(&mut *self.modules.write()),
         );
+        self.generation.fetch_add(1, SeqCst);
         drop(dropped);
     }
 

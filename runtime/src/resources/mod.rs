@@ -6,7 +6,7 @@ pub mod capture;
 pub mod compiler;
 mod counter_slab;
 mod deferred;
-pub mod direct;
+mod direct;
 pub mod drain;
 mod fence;
 mod helpers;
@@ -23,11 +23,14 @@ mod profile;
 mod proxy;
 mod queues;
 pub mod quota;
+pub mod repeats;
 mod signals;
+mod streams;
 mod tenant;
 mod twin;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 pub use self::allocation::{Allocation, Allocations};
 use self::backlog::Backlog;
@@ -46,7 +49,10 @@ use self::proxy::StreamProxies;
 pub use self::proxy::StreamProxy;
 pub use self::queues::QueueSlot;
 use self::queues::Queues;
+use self::repeats::{Epoch, Repeats};
 pub use self::signals::SharedSignals;
+use self::streams::ProgramStreams;
+pub use self::streams::{ProgramStream, StreamState};
 pub use self::tenant::Tenant;
 pub use self::twin::{TwinCall, TwinLaunch};
 use crate::cuda::{self, Context, Device, Primary, RelaxedCapture};
@@ -58,6 +64,7 @@ pub struct Resources {
     pub device: Device,
     pub context: Context,
     pub kernels: KernelCache,
+    pub streams: ProgramStreams,
     pub direct: DirectStreams,
     pub proxies: StreamProxies,
     pub deferred: DeferredDrop,
@@ -87,6 +94,7 @@ impl Resources {
             device,
             context,
             kernels: KernelCache::new(tenant, device, ledger),
+            streams: ProgramStreams::default(),
             direct: DirectStreams::default(),
             proxies: StreamProxies::default(),
             deferred: DeferredDrop::default(),
@@ -107,7 +115,11 @@ impl Resources {
 
     /// Whether work that smcc has submitted is still in flight.
     pub fn is_busy(&self) -> bool {
-        self.context.enter(|| Ok(self.proxies.are_busy() || self.direct.are_busy())) == Ok(true)
+        self.context.enter(|| Ok(self.proxies.are_busy() || self.streams.are_busy())) == Ok(true)
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        (self.tenant.generation().load(SeqCst), self.kernels.generation.load(SeqCst))
     }
 
     /// A stream of smcc's own, for copies and small kernels.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use smcc_abi::ledger::Route;
@@ -10,12 +11,12 @@ use super::helpers::Reading;
 use crate::cuda::{Geometry, Stopwatch};
 use crate::error::Logged;
 use crate::policy::trials::{self, Trials};
-use crate::policy::{Figure, Measured, Place};
+use crate::policy::{Figure, Measured};
 
 const SAMPLES: usize = 3;
-/// One launch in this many is timed again.
-const CHECK_EVERY: u32 = 256;
-/// After this many, what neighbours may have spoilt is measured afresh.
+/// Work is timed again after this long.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+/// After so many plans, the readings that neighbours have spoilt are tried again.
 const RETRY_EVERY: u32 = 4096;
 /// Bandwidth cannot be measured while a latency tenant works, which may be always.
 const MOST_READINGS: u32 = 12;
@@ -45,10 +46,10 @@ pub struct Scaled {
 
 #[derive(Default)]
 struct State {
-    /// The SMs at home and wide, for which the times hold.
-    sizes: (u32, u32),
-    home: Samples,
-    wide: Samples,
+    /// The SMs at home, for which the times hold.
+    sms: u32,
+    times: Samples,
+    last_timed: Option<Instant>,
     share: Samples,
     pending: Option<Pending>,
     launches: u32,
@@ -60,7 +61,7 @@ struct State {
 }
 
 enum Pending {
-    Time(Place, Stopwatch, f32),
+    Time(Stopwatch, f32),
     Share(Arc<Reading>),
 }
 
@@ -79,32 +80,35 @@ impl Shape {
 }
 
 impl Scaled {
-    /// What is known for the next launch, on so many SMs at home and wide.
-    pub fn next(&self, sizes: (u32, u32)) -> Measured {
+    /// What is known for the next launch, on so many SMs at home.
+    pub fn next(&self, sms: u32) -> Measured {
         let state = &mut *self.profile.state.lock();
         state.collect();
-        if std::mem::replace(&mut state.sizes, sizes) != sizes {
+        if std::mem::replace(&mut state.sms, sms) != sms {
             state.pending.take_if(|it| matches!(it, Pending::Time(..)));
-            (state.home, state.wide) = Default::default();
+            state.times = Samples::default();
         }
         state.launches = state.launches.wrapping_add(1);
         if state.launches.is_multiple_of(RETRY_EVERY) {
-            (state.wide, state.readings) = Default::default();
+            state.readings = 0;
         }
         let mut share = state.share.figure(1.0);
         share.is_settled |= state.readings >= MOST_READINGS;
         Measured {
-            home: state.home.figure(self.scale),
-            wide: state.wide.figure(self.scale),
+            time: state.times.figure(self.scale),
+            step: self.profile.step_microseconds(),
             share,
             is_sampling: state.pending.is_some(),
-            is_due: state.launches.is_multiple_of(CHECK_EVERY),
+            is_due: state.last_timed.is_some_and(|it| it.elapsed() > CHECK_EVERY),
             trials: state.trials,
         }
     }
 
-    pub fn add_time(&self, place: Place, stopwatch: Stopwatch) {
-        self.profile.state.lock().pending = Some(Pending::Time(place, stopwatch, self.scale));
+    /// At home, the work would have taken `ratio` of what `stopwatch` will show.
+    pub fn add_time(&self, stopwatch: Stopwatch, ratio: f32) {
+        let state = &mut *self.profile.state.lock();
+        state.pending = Some(Pending::Time(stopwatch, ratio * self.scale));
+        state.last_timed = Some(Instant::now());
     }
 
     /// With no reading, the attempt still counts.
@@ -161,13 +165,12 @@ impl State {
     /// Takes in the samples that have come.
     fn collect(&mut self) {
         let has_ended = |pending: &mut Pending| match pending {
-            Pending::Time(_, stopwatch, _) => stopwatch.has_ended(),
+            Pending::Time(stopwatch, _) => stopwatch.has_ended(),
             Pending::Share(reading) => reading.has_ended(),
         };
         let time = |stopwatch: &Stopwatch, scale| Some(stopwatch.microseconds().logged()? * scale);
         match self.pending.take_if(has_ended) {
-            Some(Pending::Time(Place::Wide, it, scale)) => self.wide.add(time(&it, scale)),
-            Some(Pending::Time(_, it, scale)) => self.home.add(time(&it, scale)),
+            Some(Pending::Time(it, scale)) => self.times.add(time(&it, scale)),
             Some(Pending::Share(reading)) => self.share.add(reading.share()),
             None => {}
         }

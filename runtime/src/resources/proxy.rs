@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::{Allocation, DeferredDrop, Fence, InternalStream, LaunchCounters, QueueSlot};
 use crate::cuda::{Event, OwnedEvent, RelaxedCapture, Stream};
@@ -29,11 +29,7 @@ pub struct StreamProxy {
 /// As many proxies as the program has had busy streams at once. An idle one passes to any stream
 /// that needs one, so nothing has to be told when a stream or a thread ends.
 #[derive(Default)]
-pub struct StreamProxies {
-    entries: Mutex<Vec<Entry>>,
-    /// Held alone for the legacy stream, and shared for the streams that are ordered with it.
-    legacy: RwLock<()>,
-}
+pub struct StreamProxies(Mutex<Vec<Entry>>);
 
 /// With copies of what must be read while another thread uses the proxy.
 struct Entry {
@@ -94,16 +90,9 @@ impl StreamProxy {
 }
 
 impl StreamProxies {
-    /// Runs `work` with the proxy of `stream`. A hop is several calls, so meanwhile no other thread
-    /// may launch anything that the driver would have kept from overlapping with it.
-    pub fn with<T>(
-        &self,
-        stream: Stream,
-        work: impl FnOnce(&mut StreamProxy) -> Result<T>,
-    ) -> Result<T> {
-        let _alone = stream.is_legacy().then(|| self.legacy.write());
-        let _shared = (!stream.is_legacy() && stream.is_blocking()?).then(|| self.legacy.read());
-        let id = stream.id()?;
+    /// Runs `work` with the proxy of the stream that has this `id`, from within
+    /// [`super::ProgramStreams::with`].
+    pub fn with<T>(&self, id: u64, work: impl FnOnce(&mut StreamProxy) -> Result<T>) -> Result<T> {
         let proxy = self.serving(id)?;
         let mut proxy = proxy.lock();
         proxy.id = id;
@@ -120,11 +109,11 @@ impl StreamProxies {
     }
 
     fn ends(&self) -> Vec<Event> {
-        self.entries.lock().iter().map(|it| it.done).collect()
+        self.0.lock().iter().map(|it| it.done).collect()
     }
 
     fn serving(&self, id: u64) -> Result<Arc<Mutex<StreamProxy>>> {
-        let mut entries = self.entries.lock();
+        let mut entries = self.0.lock();
         let is_idle = |it: &Entry| Arc::strong_count(&it.proxy) == 1 && !it.done.is_pending();
         let own = entries.iter().position(|it| it.id == id);
         if let Some(position) = own.or_else(|| entries.iter().position(is_idle)) {

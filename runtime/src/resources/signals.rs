@@ -1,13 +1,21 @@
 //! A partition's view of the words that tenants share, from the host and from its GPU.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use smcc_abi::control::HOLD;
+use smcc_abi::settings::Class;
 use smcc_registry::{Activity, GpuSignals, Neighbour, Registry, Signals};
 
-use super::Tenant;
+use super::{Allocation, Placement, Tenant};
 use crate::cuda::{self, Shared};
 use crate::error::Result;
+use crate::policy::{Above, Gate, Neighbours};
 
-/// A lender waits for its SMs for at most a tenth of its typical burst of work, within these.
-const PATIENCE_MICROSECONDS: (f32, f32) = (25.0, 200.0);
+/// The overrun is an average over about so many microseconds of work.
+const OVERRUN_HORIZON: f32 = 50_000.0;
+/// The microseconds in which work that has been told to give way learns of it and has left.
+const LEAVING: f32 = 8.0;
 
 pub struct SharedSignals {
     pub all: &'static Signals,
@@ -18,6 +26,9 @@ pub struct SharedSignals {
     /// Where the GPU finds its `taken` word, and the tenant's generation.
     pub taken_address: u64,
     pub generation_address: u64,
+    /// Whether this process's latest work was on borrowed SMs, and was of a kind that gives way.
+    is_borrowing: AtomicBool,
+    is_gated: AtomicBool,
 }
 
 impl SharedSignals {
@@ -32,13 +43,66 @@ impl SharedSignals {
             gpu_index,
             taken_address: on_device.address(&gpu.taken),
             generation_address: on_device.address(&all.generations[tenant.slot]),
+            is_borrowing: false.into(),
+            is_gated: false.into(),
         })
     }
 
-    /// For how many microseconds work may stay on a lender's SMs once it wants them back.
-    pub fn patience(&self, lender: &Neighbour) -> f32 {
-        let burst = self.gpu.activity[lender.slot].burst.load(std::sync::atomic::Ordering::Relaxed);
-        (burst as f32 / 1e4).clamp(PATIENCE_MICROSECONDS.0, PATIENCE_MICROSECONDS.1)
+    pub fn of(&self, neighbour: &Neighbour) -> &Activity {
+        &self.gpu.activity[neighbour.slot]
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.gpu.taken.load(SeqCst) & HOLD != 0
+    }
+
+    pub fn is_borrowing(&self) -> bool {
+        self.is_borrowing.load(Relaxed)
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.is_gated.load(Relaxed)
+    }
+
+    pub fn note_placement(&self, allocation: &Allocation, placement: &Placement) {
+        self.is_borrowing.store(allocation.borrows(placement), Relaxed);
+    }
+
+    /// For work that begins with a gate, or that never gives way. A request that arrives during it
+    /// waits for half a stretch on average.
+    pub fn note_gate(&self, gate: Option<Gate>) {
+        self.is_gated.store(gate.is_some(), Relaxed);
+        if let Some(Gate { spacing, time: Some(time), stretch: Some(stretch), .. }) = gate {
+            let wait = LEAVING + if time < spacing { spacing } else { stretch } / 2.0;
+            let (overrun, weight) = (&self.activity.overrun, time.max(spacing) / OVERRUN_HORIZON);
+            let last =
+                Some(overrun.load(Relaxed) as f32).filter(|&it| it > 0.0).unwrap_or(1e3 * wait);
+            overrun.store((last + weight.min(1.0) * (1e3 * wait - last)) as u64, Relaxed);
+        }
+    }
+
+    pub fn neighbours(&self, Allocation { view, home, .. }: &Allocation) -> Neighbours {
+        // One that has had no work yet has none to slow.
+        let patience = |it: &Neighbour| match self.of(it).burst.load(Relaxed) {
+            0 => f32::INFINITY,
+            burst => it.slowdown.fraction() as f32 * burst as f32 / 1e3,
+        };
+        // One that leaves nothing holds the GPU when it works.
+        let quarters = view.above().map(|it| self.of(it).quarters_left.load(Relaxed) as usize);
+        let quarters = quarters.filter(|&it| it > 0 && view.class == Class::Batch).min();
+        let above = |patience| Above {
+            patience,
+            leaves: quarters.map(|it| view.layout.quarters(it, view.units)),
+            takes_turns: view.above().any(|it| it.takes_turns),
+        };
+        Neighbours {
+            layout: view.layout,
+            own: view.units,
+            home: home.fence.units,
+            peers: view.peers(),
+            taken: self.gpu.taken.load(SeqCst),
+            above: view.above().map(patience).reduce(f32::min).map(above),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use smcc_abi::control::ControlBlock;
+use smcc_abi::control::{Account, ControlBlock};
 
 use crate::cuda::Memory;
 use crate::error::Result;
@@ -32,8 +32,9 @@ impl Bandwidth {
         self.nominal * share / f64::from(self.processes.load(Relaxed))
     }
 
-    /// The address of the account by which a cap is held.
+    /// The address of the account by which a cap is held. A tenant at work has its own units taken,
+    /// so it is the second.
     pub fn account(&self) -> u64 {
-        self.control_block.address + offset_of!(ControlBlock, spent) as u64
+        self.control_block.address + (offset_of!(ControlBlock, spent) + size_of::<Account>()) as u64
     }
 }

@@ -1,8 +1,8 @@
 //! What a partition does between the program's calls.
 //!
-//! A latency tenant holds a [`reservation`] for as long as it has work in flight. The workers of
-//! another tenant's [`preemptible`] launch then leave or rest between blocks, and its scheduler
-//! [`thread`] sends new ones when they may come back. Both sets of rules are pure step functions.
+//! A tenant holds a [`reservation`] for as long as it has work in flight. The workers of another
+//! tenant's [`preemptible`] launch may then have to leave between blocks, and its scheduler [`thread`]
+//! sends new ones when they may come back. Both sets of rules are pure step functions.
 
 mod bandwidth;
 mod inbox;
@@ -11,6 +11,7 @@ mod reservation;
 mod reserver;
 mod step;
 mod thread;
+mod tuner;
 mod watchdog;
 
 use std::sync::Arc;
@@ -32,7 +33,7 @@ use crate::error::{Logged, Result};
 use crate::resources::{Placement, Resources, StreamProxy, drain};
 
 pub struct Scheduler {
-    pub reserver: Arc<Reserver>,
+    reserver: Arc<Reserver>,
     pub bandwidth: Arc<Bandwidth>,
     inbox: Arc<Inbox>,
     watchdog: Watchdog,
@@ -43,7 +44,7 @@ pub struct Scheduler {
 impl Scheduler {
     /// The context of `resources` must be current.
     pub fn start(resources: &Arc<Resources>, hot_swap: Arc<dyn HotSwap>) -> Result<Self> {
-        let reserver = Arc::new(Reserver::new(resources)?);
+        let reserver = Arc::new(Reserver::new(resources));
         let (bandwidth, inbox) = (Arc::new(Bandwidth::new(resources)?), Arc::<Inbox>::default());
         let watchdog = Watchdog::start(&resources.tenant, resources.signals.gpu_index)?;
         let thread =
@@ -57,7 +58,12 @@ impl Scheduler {
         !self.inbox.is_closing.load(SeqCst)
     }
 
-    /// Launches the first grids in `stream`, which is inside `placement`, and leaves the rest to
+    /// Tells the other tenants that this one has work, until it has none again.
+    pub fn begin_launch(&self) -> Option<Launching<'_>> {
+        self.is_running().then(|| self.reserver.begin_launch())
+    }
+
+    /// Launches the first grid in `stream`, which is inside `placement`, and leaves the rest to
     /// the scheduler's thread.
     pub fn launch(
         &self,

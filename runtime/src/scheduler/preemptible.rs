@@ -4,36 +4,27 @@
 //! leave, and then the launch holds no SM at all:
 //!
 //! ```text
-//! home fence:   first grid | wait until finished or released | reserve grid | wait until finished
-//! each lender:  a grid on borrowed SMs
-//! later:        the scheduler's grids, in any of those fences
+//! its stream:   first grid | wait until finished or released | reserve grid | wait until finished
+//! later:        the scheduler's grids, in whichever fence the neighbours then leave it
 //! ```
 
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use smcc_abi::control::{self, HOLD, LaunchStatus};
+use smcc_abi::control::{self, HOLD, LaunchStatus, MAX_UNITS};
 use smcc_abi::dispatch::Dispatch;
-use smcc_abi::ledger;
 
 use super::bandwidth::Bandwidth;
 use super::step::{Event, State, Target, step};
 use super::watchdog::Watched;
 use crate::cuda::{Attribute, Stream};
 use crate::error::{Logged, Result};
-use crate::policy::Measured;
+use crate::policy::{self, Neighbours, Place, Plan};
 use crate::resources::{
     Allocation, InternalStream, Kernel, Placement, Profile, Resources, StreamProxy, TwinCall,
     TwinLaunch,
 };
-
-/// What a memory-bound twin keeps of the bandwidth while a latency tenant works.
-const THROTTLED_SHARE: f64 = 0.04;
-/// A launch that is this long, or is memory-bound, can wait for the scheduler to send grids to its
-/// lenders. Queueing them early costs others: a stream that waits adds microseconds to their
-/// launches.
-const LONG_MICROSECONDS: f32 = 1000.0;
 
 /// Lets a running launch change to another copy of its kernel. The scheduler calls it, so it must
 /// not wait.
@@ -57,7 +48,8 @@ pub struct NewLaunch<'n> {
     pub attributes: &'n [Attribute],
     pub allocation: &'n Allocation,
     pub profile: &'n Arc<Profile>,
-    pub measured: &'n Measured,
+    pub neighbours: &'n Neighbours,
+    pub plan: &'n Plan,
     pub priority: i32,
 }
 
@@ -70,8 +62,8 @@ pub struct PreemptibleLaunch {
     pub priority: i32,
     attributes: Vec<Attribute>,
     dispatch: Dispatch,
-    is_memory_bound: bool,
-    has_borrowed: bool,
+    is_gated: bool,
+    evicts: bool,
     /// The generation for which `call` was last chosen.
     generation: u32,
     swaps: SwapState,
@@ -83,7 +75,9 @@ pub type Shared<'s> = (&'s Resources, &'s Bandwidth);
 impl PreemptibleLaunch {
     /// Launches the first grids. `hand_over` gets the launch before its stream waits for it.
     pub fn start(
-        NewLaunch { call, attributes, allocation, profile, measured, priority }: NewLaunch<'_>,
+        NewLaunch { call, attributes, allocation, profile, neighbours, plan, priority }: NewLaunch<
+            '_,
+        >,
         shared @ (resources, _): Shared<'_>,
         proxy: &mut StreamProxy,
         (placement, stream): (&Placement, Stream),
@@ -91,42 +85,30 @@ impl PreemptibleLaunch {
     ) -> Result<()> {
         let counters =
             resources.counter_slabs.next(&mut proxy.counters, stream, &resources.deferred)?;
-        let home = target(allocation, &allocation.home);
+        let (units, is_gated) = (placement.fence.units, plan.gate.is_some());
+        let hold = if is_gated { HOLD } else { 0 };
         let mut launch = Self {
-            watched: Watched::new(
-                counters,
-                &call.kernel,
-                profile,
-                allocation.view.units,
-                home.yields,
-            ),
+            watched: Watched::new(counters, &call.kernel, profile, units, hold),
             dispatch: call.dispatch(placement).1,
             call,
             state: State::default(),
             stream_id: proxy.id,
             priority,
             attributes: attributes.to_vec(),
-            is_memory_bound: measured.is_memory_bound(),
-            has_borrowed: false,
+            is_gated,
+            evicts: plan.twin.is_some_and(|it| it.evicts),
             generation: allocation.generation,
             swaps: SwapState::default(),
         };
-        // Grids on borrowed SMs must not wait for the first, nor be launched unless that has been.
-        let is_short = measured.home.value.is_some_and(|it| it < LONG_MICROSECONDS);
-        let is_urgent = is_short && !launch.is_memory_bound;
-        let mut lenders =
-            Vec::from_iter(launch.lenders(resources, allocation).filter(|_| is_urgent));
-        lenders.retain(|it| proxy.branch(stream, &it.fence, priority).logged().is_some());
-        let queue = proxy.queue.address(&resources.queues, None)?;
+        let (target, queue) = (
+            launch.target(neighbours, plan.place, placement),
+            proxy.queue.address(&resources.queues, None)?,
+        );
         let grid =
             |launch: &Self, target| launch.grid(shared, allocation, (placement, queue), target);
-        grid(&launch, Some(home)).launch(attributes, stream)?;
-        step(&mut launch.state, Event::Sent { generation: allocation.generation, target: home });
-        launch.watched.note_stay(allocation.home.fence.units, allocation.view.units);
-        for lender in lenders {
-            let stream = proxy.stream_in(&lender.fence, priority);
-            stream.and_then(|it| launch.send(shared, allocation, lender, it)).logged();
-        }
+        grid(&launch, Some(target)).launch(attributes, stream)?;
+        step(&mut launch.state, Event::Sent { generation: allocation.generation, target });
+        launch.watched.note_stay(units, allocation.view.reach);
         let (reserve, state) = (grid(&launch, None), launch.watched.counters.status_address());
         hand_over(launch);
         // The driver has just taken such a launch, and has been seen to allow such waits. So these
@@ -153,17 +135,16 @@ impl PreemptibleLaunch {
         }
     }
 
-    /// The lenders that can wait for one of its steps, if its own workers have more than one each.
-    pub fn lenders<'a>(
-        &self,
-        resources: &'a Resources,
-        allocation: &'a Allocation,
-    ) -> impl Iterator<Item = &'a Placement> + use<'a> {
-        let has_more = self.dispatch.steps > allocation.home.sms * self.call.workers.per_sm;
-        let step = self.watched.profile.step_microseconds().filter(|_| has_more);
-        let can_wait =
-            move |lender| step.is_some_and(|it| it <= resources.signals.patience(lender));
-        allocation.lenders.iter().filter(move |(lender, _)| can_wait(lender)).map(|(_, it)| it)
+    /// For a grid that belongs at `place`, and goes to `placement`.
+    pub fn target(&self, neighbours: &Neighbours, place: Place, placement: &Placement) -> Target {
+        let fence = &placement.fence;
+        // For want of a fence it may be on SMs that are wanted back, and has nowhere else to go.
+        let is_stranded = matches!(place, Place::Part(units, _) if !units.contains(fence.units));
+        let yields = policy::yields(neighbours, fence.units, self.is_gated);
+        Target {
+            notice: fence.serial % MAX_UNITS,
+            yields: if is_stranded { yields & HOLD } else { yields },
+        }
     }
 
     /// Launches a grid at `placement`, which `stream` is in.
@@ -171,10 +152,10 @@ impl PreemptibleLaunch {
         &mut self,
         shared @ (resources, _): Shared<'_>,
         allocation: &Allocation,
-        placement: &Placement,
+        (placement, target): (&Placement, Target),
         stream: &mut InternalStream,
     ) -> Result<()> {
-        let (generation, target) = (allocation.generation, target(allocation, placement));
+        let generation = allocation.generation;
         let queue = placement.has_spares().then(|| stream.queue.address(&resources.queues, None));
         stream.keep(&self.watched.counters, &resources.deferred);
         let grid =
@@ -182,11 +163,7 @@ impl PreemptibleLaunch {
         grid.launch(&self.attributes, *stream.stream)?;
         step(&mut self.state, Event::Sent { generation, target });
         self.generation = generation;
-        if *placement == allocation.home {
-            self.watched.note_stay(placement.fence.units, allocation.view.units);
-        } else if !std::mem::replace(&mut self.has_borrowed, true) {
-            self.call.kernel.counter(ledger::Event::Borrowed).add(1);
-        }
+        self.watched.note_stay(placement.fence.units, allocation.view.reach);
         Ok(())
     }
 
@@ -200,8 +177,7 @@ impl PreemptibleLaunch {
     ) -> TwinLaunch {
         static SERIAL: AtomicU32 = AtomicU32::new(1);
         let cost = |share| control::cost(self.call.geometry.threads(), bandwidth.allowance(share));
-        let calm_cost = view.bandwidth.map_or(0, |it| cost(it.fraction()));
-        let is_throttled = view.gives_way() && self.is_memory_bound;
+        let cost = view.bandwidth.map_or(0, |it| cost(it.fraction()));
         let (workers, plan) =
             self.dispatch.plan_worker_grid(placement.room(self.call.workers.per_sm));
         let dispatch = Dispatch {
@@ -216,21 +192,11 @@ impl PreemptibleLaunch {
             yields: target.map_or(0, |it| it.yields),
             notice: target.map_or(0, |it| it.notice),
             serial: SERIAL.fetch_add(1, Relaxed),
-            calm_cost,
-            pressed_cost: calm_cost.max(if is_throttled { cost(THROTTLED_SHARE) } else { 0 }),
-            evicts: (is_throttled || calm_cost > 0).into(),
+            calm_cost: cost,
+            pressed_cost: cost,
+            evicts: (self.evicts || cost > 0).into(),
             ..plan
         };
         self.call.with(placement, [workers, 1, 1], dispatch)
-    }
-}
-
-pub fn target(Allocation { view, .. }: &Allocation, placement: &Placement) -> Target {
-    let units = placement.fence.units.0;
-    // A GPU that gives turns moves on only when nothing of this process is left on it.
-    let hold = if view.takes_turns() { HOLD } else { 0 };
-    Target {
-        notice: units.trailing_zeros(),
-        yields: if view.gives_way() { units | hold } else { 0 },
     }
 }

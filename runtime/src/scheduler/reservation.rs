@@ -1,151 +1,129 @@
-//! The SMs that a latency tenant reserves while it has work, as a pure function of its launches.
+//! What a tenant tells the others while it has work, as a pure function of its launches.
 //!
 //! The thread that launches makes the reservation, so that the others are leaving before the kernel
-//! arrives. The scheduler renews it, and withdraws it.
+//! arrives. The scheduler renews it, and withdraws it once the work has ended.
 
 use std::time::Duration;
 
-use smcc_abi::control::CLAIM;
+use smcc_abi::control::{CLAIM, HOLD};
 
-/// Work that the host cannot launch as fast as the GPU runs it has gaps, which are not idleness.
-const LINGER: Duration = Duration::from_micros(150);
-/// For this long after a launch, the scheduler polls for the next. Waking it would cost a request
-/// tens of microseconds.
-const POLLING: Duration = Duration::from_secs(1);
-/// About what a batch tenant loses by leaving its SMs and coming back.
-const SWITCH_COST: Duration = Duration::from_micros(150);
-/// A claim ends when it has lasted this long, and twice as long as its launches should. They may be
-/// waiting for the very work that it holds back.
-const CLAIM_GRACE: Duration = Duration::from_millis(2);
-/// How far borrowing may run ahead of its allowance.
-const OVERDRAFT: Duration = Duration::from_millis(10);
+use super::tuner::Tuner;
+
+/// Work has gaps that are not idleness, as between a decoder's tokens. To let others in costs a
+/// latency tenant their overrun, so it sits out a gap of a few overruns: but at most a quarter of
+/// its burst of work, and within these.
+const OVERRUNS_TO_LINGER: u32 = 4;
+const LINGER: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
+/// Work that never rests is cut into bursts of this length.
+const LONGEST_BURST: Duration = Duration::from_millis(250);
 
 /// Times are those of a clock that the caller reads.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct State {
-    /// The bits of `taken` that are reserved, and since when any have been.
-    bits: u32,
-    since: Duration,
-    /// Threads that are in the middle of a launch.
-    launching: u32,
-    last_launch: Duration,
-    claim: Option<Claim>,
-    /// The time up to which the allowance for borrowing is spent.
-    spent: Duration,
+    burst: Option<Burst>,
+    /// The length of a typical one.
+    pub typical: Duration,
+    pub tuner: Tuner,
 }
 
-/// The part of a reservation that is borrowed from batch tenants.
-#[derive(Clone, Copy, PartialEq)]
-struct Claim {
+struct Burst {
     since: Duration,
-    /// How long its launches should take, and when the last was made.
-    paid: Duration,
-    last: Duration,
+    idle_since: Option<Duration>,
+    /// The count of launches at its start.
+    launches: u64,
+    /// Whether others are held throughout, and whether any of them was at work when it began.
+    holds: bool,
+    is_contended: bool,
 }
 
-/// The tenant's units and its lenders', and the number of latency tenants, itself included.
 #[derive(Clone, Copy)]
 pub struct Terms {
-    pub own: u32,
-    pub lent: u32,
-    pub claimants: u32,
+    pub units: u32,
+    /// For a latency tenant to which others give way.
+    pub priority: Option<Priority>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Priority {
+    pub slowdown: f32,
+    /// The longest of theirs.
+    pub overrun: Duration,
+    pub is_contended: bool,
+    /// Whether they run beside this tenant and not in turns, and could now keep to some of their SMs.
+    pub is_beside: bool,
+    pub is_paced: bool,
+}
+
+/// The count of the tenant's launches so far.
 pub enum Event {
-    LaunchBegins {
-        own: u32,
-    },
-    /// The launch goes to the lenders' SMs too, for about `time`.
-    LaunchBorrows {
-        terms: Terms,
-        time: Duration,
-    },
-    LaunchEnds,
-    /// The scheduler has asked the driver about the work of an earlier state, with no lock held.
-    Reviewed {
-        terms: Terms,
-        earlier: State,
-        is_idle: bool,
-        has_stopped_borrowing: bool,
-    },
+    Launch { launches: u64 },
+    Poll { launches: u64, is_busy: bool },
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Action {
-    /// Make or renew the reservation of these bits.
-    Reserve(u32),
-    /// Withdraw it, after a burst of work of this length.
-    Withdraw(Duration),
-    WakeScheduler,
-}
-
-pub fn step(state: &mut State, now: Duration, event: Event) -> Option<Action> {
-    match event {
-        Event::LaunchBegins { own } => {
-            state.launching += 1;
-            state.add(own, now)
+/// Returns what others have added to the tenant's time by this event.
+pub fn step(state: &mut State, now: Duration, terms: Terms, event: Event) -> Duration {
+    let linger = state.linger(now, terms);
+    match (event, &mut state.burst) {
+        (Event::Launch { launches }, None) => {
+            state.begin(now, terms, launches);
+            let waits_for = terms.priority.filter(|it| it.is_contended).map(|it| it.overrun);
+            waits_for.unwrap_or_default().min(state.typical)
         }
-        Event::LaunchBorrows { terms, time } => {
-            let time = if state.claim.is_none() { time + SWITCH_COST } else { time };
-            let (since, paid) = state.claim.map_or((now, time), |it| (it.since, it.paid + time));
-            state.claim = Some(Claim { since, paid, last: now });
-            state.charge(terms, time, now);
-            state.add(terms.lent | CLAIM, now)
+        (Event::Poll { launches, is_busy: true }, Some(burst))
+            if now - burst.since > LONGEST_BURST =>
+        {
+            let delay = state.end(now, terms, launches);
+            state.begin(now, terms, launches);
+            delay
         }
-        Event::LaunchEnds => {
-            state.launching -= 1;
-            let was_polling = now <= std::mem::replace(&mut state.last_launch, now) + POLLING / 2;
-            (!was_polling).then_some(Action::WakeScheduler)
+        (Event::Poll { launches, is_busy: false }, Some(burst)) => {
+            let end = *burst.idle_since.get_or_insert(now);
+            if now - end >= linger { state.end(end, terms, launches) } else { Duration::ZERO }
         }
-        Event::Reviewed { terms, earlier, is_idle, has_stopped_borrowing } => {
-            let is_over = |it: &mut Claim| {
-                let is_late = now > it.since + 2 * it.paid + CLAIM_GRACE;
-                Some(*it) == earlier.claim && (is_idle || has_stopped_borrowing || is_late)
-            };
-            if let Some(claim) = state.claim.take_if(is_over) {
-                state.charge(terms, (now - claim.since).saturating_sub(claim.paid), now);
-            }
-            if is_idle && (state.launching, state.last_launch) == (0, earlier.last_launch) {
-                state.bits = 0;
-                return Some(Action::Withdraw(now - state.since));
-            }
-            state.bits = terms.own | state.claim.map_or(0, |_| terms.lent | CLAIM);
-            Some(Action::Reserve(state.bits))
+        (_, burst) => {
+            burst.iter_mut().for_each(|it| it.idle_since = None);
+            Duration::ZERO
         }
     }
 }
 
 impl State {
-    /// For how long the reservation is sure to be needed, if there is one.
-    pub fn needed_for(&self, now: Duration) -> Option<Duration> {
-        let since_launch = if self.launching > 0 { now } else { self.last_launch };
-        (self.bits != 0).then(|| (since_launch + LINGER).saturating_sub(now))
+    /// The bits of `taken` that it reserves.
+    pub fn bits(&self, terms: Terms) -> u32 {
+        match &self.burst {
+            None => 0,
+            Some(_) if terms.priority.is_none() => terms.units,
+            Some(burst) => terms.units | CLAIM | if burst.holds { HOLD } else { 0 },
+        }
     }
 
-    /// Whether it has a claim, and has made no launch for that lately.
-    pub fn may_have_stopped_borrowing(&self, now: Duration) -> bool {
-        self.claim.is_some_and(|it| now > it.last + LINGER)
+    /// For how long its streams must be idle before it counts as that.
+    pub fn linger(&self, now: Duration, terms: Terms) -> Duration {
+        let so_far = self.burst.as_ref().map_or(Duration::ZERO, |it| now - it.since);
+        let overrun = terms.priority.map_or(Duration::ZERO, |it| it.overrun);
+        (OVERRUNS_TO_LINGER * overrun).min(self.typical.max(so_far) / 4).clamp(LINGER.0, LINGER.1)
     }
 
-    /// Latency tenants may together hold a batch tenant's SMs for half the time, in equal parts.
-    pub fn may_borrow(&self, now: Duration) -> bool {
-        self.spent < now + OVERDRAFT
+    fn begin(&mut self, now: Duration, terms: Terms, launches: u64) {
+        let may_share = terms.priority.is_some_and(|it| it.is_beside && it.is_paced);
+        let is_contended = terms.priority.is_some_and(|it| it.is_contended);
+        let holds = !(may_share && self.tuner.shares());
+        self.burst = Some(Burst { since: now, idle_since: None, launches, holds, is_contended });
     }
 
-    pub fn expects_launch(&self, now: Duration) -> bool {
-        now < self.last_launch + POLLING
-    }
-
-    fn add(&mut self, bits: u32, now: Duration) -> Option<Action> {
-        (bits & !self.bits != 0).then(|| {
-            self.since = if self.bits == 0 { now } else { self.since };
-            self.bits |= bits;
-            Action::Reserve(self.bits)
-        })
-    }
-
-    fn charge(&mut self, terms: Terms, time: Duration, now: Duration) {
-        self.spent = self.spent.max(now) + time * 2 * terms.claimants;
+    fn end(&mut self, end: Duration, terms: Terms, launches: u64) -> Duration {
+        let Some(burst) = self.burst.take() else { return Duration::ZERO };
+        let (time, launches) = (end - burst.since, launches - burst.launches);
+        self.typical = if self.typical.is_zero() { time } else { (7 * self.typical + time) / 8 };
+        match terms.priority.filter(|it| it.is_beside && burst.is_contended && launches > 0) {
+            Some(Priority { slowdown, overrun, .. }) => {
+                let allowed = slowdown - overrun.div_duration_f32(self.typical);
+                let share =
+                    self.tuner.add(burst.holds, time.as_secs_f32() / launches as f32, allowed);
+                time.mul_f32(share)
+            }
+            None => Duration::ZERO,
+        }
     }
 }
 
@@ -153,41 +131,58 @@ impl State {
 mod tests {
     use super::*;
 
-    const TERMS: Terms = Terms { own: 0b01, lent: 0b10, claimants: 1 };
-
-    fn at(microseconds: u64) -> Duration {
-        POLLING + Duration::from_micros(microseconds)
+    fn terms(overrun: u64) -> Terms {
+        let overrun = Duration::from_micros(overrun);
+        let priority = Priority {
+            slowdown: 0.05,
+            overrun,
+            is_contended: true,
+            is_beside: false,
+            is_paced: false,
+        };
+        Terms { units: 1, priority: Some(priority) }
     }
 
-    fn review(earlier: State, is_idle: bool) -> Event {
-        Event::Reviewed { terms: TERMS, earlier, is_idle, has_stopped_borrowing: false }
+    /// Polls each 10 µs, and gives the microseconds for which each reservation lasts.
+    fn reservations(terms: Terms, length: u64, is_busy: impl Fn(u64) -> bool) -> Vec<u64> {
+        let (mut state, mut lengths) = (State::default(), Vec::new());
+        for time in (0..length).step_by(10) {
+            let (now, is_busy, launches) = (Duration::from_micros(time), is_busy(time), time);
+            if is_busy && state.bits(terms) == 0 {
+                step(&mut state, now, terms, Event::Launch { launches });
+                assert_eq!(state.bits(terms), HOLD | CLAIM | 1);
+                lengths.push(0);
+            }
+            step(&mut state, now, terms, Event::Poll { launches, is_busy });
+            lengths
+                .last_mut()
+                .into_iter()
+                .for_each(|it| *it += 10 * u64::from(state.bits(terms) != 0));
+        }
+        lengths
     }
 
     #[test]
-    fn a_launch_during_a_review_keeps_the_reservation() {
-        let state = &mut State::default();
-        assert_eq!(step(state, at(0), Event::LaunchBegins { own: 1 }), Some(Action::Reserve(1)));
-        assert_eq!(step(state, at(5), Event::LaunchEnds), Some(Action::WakeScheduler));
-        let earlier = *state;
-        assert_eq!(step(state, at(200), Event::LaunchBegins { own: 1 }), None);
-        assert_eq!(step(state, at(201), review(earlier, true)), Some(Action::Reserve(1)));
-        assert_eq!(step(state, at(205), Event::LaunchEnds), None);
-        assert_eq!(step(state, at(206), review(earlier, true)), Some(Action::Reserve(1)));
-        let burst = Duration::from_micros(400);
-        assert_eq!(step(state, at(400), review(*state, true)), Some(Action::Withdraw(burst)));
-        assert_eq!(state.needed_for(at(401)), None);
+    fn the_gaps_between_tokens_are_not_idleness() {
+        // Requests of 32 tokens, each of 2 ms and a gap of 0.4.
+        let is_busy = |time| time % 200_000 < 32 * 2400 && time % 200_000 % 2400 < 2000;
+        assert_eq!(reservations(terms(200), 600_000, is_busy), [32 * 2400 + 400; 3]);
     }
 
     #[test]
-    fn a_claim_whose_work_does_not_end_lapses_and_is_paid_for() {
-        let (state, time) = (&mut State::default(), Duration::from_millis(5));
-        step(state, at(0), Event::LaunchBegins { own: 1 });
-        step(state, at(0), Event::LaunchBorrows { terms: TERMS, time });
-        assert_eq!(
-            step(state, at(12_000), review(*state, false)),
-            Some(Action::Reserve(3 | CLAIM))
-        );
-        assert_eq!(step(state, at(13_000), review(*state, false)), Some(Action::Reserve(1)));
-        assert!(!state.may_borrow(at(13_000)) && state.may_borrow(at(19_000)));
+    fn others_that_leave_at_once_get_every_gap() {
+        let lengths = reservations(terms(10), 5000, |time| time % 500 < 300);
+        assert_eq!(lengths, [340; 10]);
+    }
+
+    #[test]
+    fn others_that_are_slow_to_leave_still_get_the_time_between_short_requests() {
+        let lengths = reservations(terms(5000), 20_000, |time| time % 2000 < 300);
+        assert!(lengths.len() == 10 && lengths.iter().all(|&it| it <= 400), "{lengths:?}");
+    }
+
+    #[test]
+    fn work_that_never_rests_stays_reserved() {
+        assert_eq!(reservations(terms(10), 600_000, |_| true), [600_000]);
     }
 }

@@ -1,107 +1,157 @@
 //! Carries out what [`super::reservation::step`] decides, on the words that tenants share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use smcc_abi::settings::Class;
-use smcc_registry::{Reservation, View, now};
+use smcc_registry::{Neighbour, Reservation, Units, View, now};
 
-use super::reservation::{Action, Event, State, Terms, step};
-use crate::cuda::{OwnedEvent, Stream};
-use crate::error::{Logged, Result};
-use crate::resources::Resources;
+use super::reservation::{Event, Priority, State, Terms, step};
+use super::tuner::Tuner;
+use crate::error::Logged;
+use crate::resources::{Allocation, Resources};
+
+/// For this long after its work, a latency tenant's scheduler polls for more. Waking it would cost a
+/// request tens of microseconds.
+const POLLING: Duration = Duration::from_secs(1);
 
 pub struct Reserver {
-    state: Mutex<(State, Reservation)>,
-    /// Follows the last launch on borrowed SMs.
-    borrowed: OwnedEvent,
+    /// How many launches have begun, and have ended.
+    begun: AtomicU64,
+    ended: AtomicU64,
+    is_reserved: AtomicBool,
+    inner: Mutex<Inner>,
     resources: Arc<Resources>,
+}
+
+#[derive(Default)]
+struct Inner {
+    state: State,
+    reservation: Reservation,
+    /// As of the last poll: the tenant's generation, and the count of launches.
+    generation: u32,
+    launches: u64,
+    last_reserved: Duration,
 }
 
 /// Keeps the reservation from being withdrawn until a launch is in its stream.
 pub struct Launching<'r>(&'r Reserver);
 
 impl Reserver {
-    pub(super) fn new(resources: &Arc<Resources>) -> Result<Self> {
-        Ok(Self {
-            state: Mutex::default(),
-            borrowed: OwnedEvent::new()?,
-            resources: resources.clone(),
-        })
+    pub(super) fn new(resources: &Arc<Resources>) -> Self {
+        let (begun, ended, is_reserved, inner) = Default::default();
+        Self { begun, ended, is_reserved, inner, resources: resources.clone() }
     }
 
-    pub fn begin_launch(&self, view: &View) -> Launching<'_> {
-        self.apply(Event::LaunchBegins { own: view.units.0 });
+    pub fn begin_launch(&self) -> Launching<'_> {
+        let launches = self.begun.fetch_add(1, SeqCst);
+        if !self.is_reserved.load(SeqCst) {
+            self.resources.allocations.current().logged().inspect(|it| self.reserve(it, launches));
+        }
         Launching(self)
     }
 
-    pub fn may_borrow(&self) -> bool {
-        self.state.lock().0.may_borrow(now())
-    }
-
     pub(super) fn expects_launch(&self) -> bool {
-        self.state.lock().0.expects_launch(now())
+        now() < self.inner.lock().last_reserved + POLLING
     }
 
-    /// Renews as much of the reservation as work still needs. If any is left, returns how long it
-    /// is sure to be needed for. The driver is asked only between bursts of launches.
-    pub(super) fn review(&self, view: &View) -> Option<Duration> {
-        let earlier = self.state.lock().0;
-        let needed_for = earlier.needed_for(now())?;
-        let is_idle = needed_for.is_zero() && !(view.has_priority() && self.resources.is_busy());
-        let has_stopped_borrowing =
-            earlier.may_have_stopped_borrowing(now()) && !self.borrowed.is_pending();
-        let event = Event::Reviewed { terms: terms(view), earlier, is_idle, has_stopped_borrowing };
-        self.apply(event).map(|_| needed_for)
-    }
-
-    /// Returns how long the reservation is then needed for.
-    fn apply(&self, event: Event) -> Option<Duration> {
-        let ((state, reservation), signals) = (&mut *self.state.lock(), &self.resources.signals);
-        let now = now();
-        let mut publish = |bits| {
-            let is_more = bits & !reservation.bits() != 0;
-            reservation.set(signals.gpu, bits, now);
-            // What is given up is left for the scheduler, which wakes those that wait for it.
-            if is_more {
-                signals.gpu.update_taken(now);
-            }
-        };
-        match step(state, now, event) {
-            Some(Action::Reserve(bits)) => publish(bits),
-            Some(Action::Withdraw(burst)) => {
-                publish(0);
-                let typical = &signals.activity.burst;
-                typical.store((7 * typical.load(Relaxed) + burst.as_nanos() as u64) / 8, Relaxed);
-            }
-            Some(Action::WakeScheduler) => signals.all.wake_all(),
-            None => {}
+    /// Renews the reservation, or withdraws it. If one is left, returns how long it lingers for. The
+    /// driver is asked only between launches, and with no lock held.
+    pub(super) fn review(
+        &self,
+        Allocation { view, generation, .. }: &Allocation,
+    ) -> Option<Duration> {
+        if !self.is_reserved.load(SeqCst) {
+            return None;
         }
-        state.needed_for(now)
-    }
-}
+        let (ended, launches) = (self.ended.load(SeqCst), self.begun.load(SeqCst));
+        let is_launching = ended != launches || self.inner.lock().launches != launches;
+        let is_busy = is_launching || self.resources.is_busy();
 
-impl Launching<'_> {
-    /// Clears the lenders' SMs for a launch that takes about `time`.
-    pub fn borrow(&self, view: &View, time: Duration) {
-        self.0.apply(Event::LaunchBorrows { terms: terms(view), time });
+        let (inner, terms) = (&mut *self.inner.lock(), self.terms(view));
+        if std::mem::replace(&mut inner.generation, *generation) != *generation {
+            inner.state.tuner = Tuner::default();
+        }
+        inner.launches = launches;
+        self.apply(inner, terms, Event::Poll { launches, is_busy });
+        // Either a launch sees that this has been cleared, or this sees the launch.
+        self.is_reserved.store(inner.state.bits(terms) != 0, SeqCst);
+        if self.begun.load(SeqCst) != launches {
+            self.apply(inner, terms, Event::Launch { launches });
+            self.is_reserved.store(true, SeqCst);
+        }
+        self.publish(inner, view, terms);
+        self.is_reserved.load(SeqCst).then(|| inner.state.linger(now(), terms))
     }
 
-    /// They are to stay clear until all that is now in `stream` is done.
-    pub fn borrow_until_done(&self, stream: Stream) {
-        self.0.borrowed.record(stream).logged();
+    /// For when the scheduler ends.
+    pub(super) fn withdraw(&self) {
+        let signals = &self.resources.signals;
+        self.inner.lock().reservation.set(signals.gpu, 0, now());
+        if signals.gpu.update_taken(now()) {
+            signals.all.wake_all();
+        }
+    }
+
+    fn reserve(&self, Allocation { view, .. }: &Allocation, launches: u64) {
+        let (inner, terms) = (&mut *self.inner.lock(), self.terms(view));
+        let is_polling = now() < inner.last_reserved + POLLING / 2;
+        self.apply(inner, terms, Event::Launch { launches });
+        self.publish(inner, view, terms);
+        self.resources.signals.gpu.update_taken(now());
+        self.is_reserved.store(true, SeqCst);
+        if terms.priority.is_some() && !is_polling {
+            self.resources.signals.all.wake_all();
+        }
+    }
+
+    fn apply(&self, inner: &mut Inner, terms: Terms, event: Event) {
+        let delay = step(&mut inner.state, now(), terms, event);
+        self.resources.signals.activity.delayed.fetch_add(delay.as_nanos() as u64, Relaxed);
+    }
+
+    /// What is given up is left for the scheduler, which wakes those that wait for it.
+    fn publish(&self, inner: &mut Inner, view: &View, terms: Terms) {
+        let (Inner { state, reservation, last_reserved, .. }, signals) =
+            (inner, &self.resources.signals);
+        if view.class == Class::Latency {
+            let is_beside = terms.priority.is_some_and(|it| it.is_beside);
+            let quarters = if is_beside { state.tuner.quarters() } else { 0 };
+            signals.activity.quarters_left.store(quarters, Relaxed);
+            signals.activity.burst.store(state.typical.as_nanos() as u64, Relaxed);
+        }
+        if let Some(Priority { slowdown, overrun, .. }) = terms.priority {
+            let others = view.neighbours.iter().filter(|it| it.class == Class::Latency);
+            let least = others.map(|it| it.slowdown.fraction() as f32).fold(slowdown, f32::min);
+            signals.gpu.set_floor(least, overrun);
+        }
+        *last_reserved = now();
+        reservation.set(signals.gpu, state.bits(terms), *last_reserved);
+    }
+
+    fn terms(&self, view: &View) -> Terms {
+        let signals = &self.resources.signals;
+        let taken = Units(signals.gpu.taken.load(Relaxed));
+        let is_working = |it: &&Neighbour| taken.contains(it.units);
+        let is_paced =
+            |it: &Neighbour| it.class != Class::Batch || signals.of(it).is_paced.load(Relaxed) != 0;
+        let overruns = view.below().map(|it| signals.of(it).overrun.load(Relaxed));
+        let priority = overruns.max().map(|overrun| Priority {
+            slowdown: view.slowdown.fraction() as f32,
+            overrun: Duration::from_nanos(overrun),
+            is_contended: view.below().any(|it| is_working(&it)),
+            is_beside: view.below().all(|it| !it.takes_turns),
+            is_paced: view.below().filter(is_working).all(is_paced),
+        });
+        Terms { units: view.units.0, priority }
     }
 }
 
 impl Drop for Launching<'_> {
     fn drop(&mut self) {
-        self.0.apply(Event::LaunchEnds);
+        self.0.ended.fetch_add(1, SeqCst);
     }
-}
-
-fn terms(view: &View) -> Terms {
-    let rivals = view.neighbours.iter().filter(|it| it.class == Class::Latency).count();
-    Terms { own: view.units.0, lent: view.lent().0, claimants: 1 + rivals as u32 }
 }

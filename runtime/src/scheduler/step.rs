@@ -39,48 +39,48 @@ pub struct Target {
     pub yields: u32,
 }
 
-pub enum Event<'e> {
+pub enum Event {
     /// A grid has been launched.
     Sent { generation: u32, target: Target },
-    /// The scheduler has taken these notices from a launch that has started and not finished.
-    Polled { orders: Orders, notices: u32, targets: &'e [Target] },
-    /// A `tick` has passed for the watchdog. The launch's first grid leaves at `yields`, and one of
-    /// its steps takes `step`.
+    /// The scheduler has taken these notices from a launch that has started and not finished, and
+    /// whose workers now belong at `target`.
+    Polled { orders: Orders, notices: u32, target: Target },
+    /// A `tick` has passed for the watchdog. The launch may run nowhere while any of `yields` is
+    /// taken, and one of its steps takes `step`.
     Watched { orders: Orders, tick: Duration, may_lack_workers: bool, yields: u32, step: Duration },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Launch a grid at the target with this index. If that fails, the next poll asks again.
-    Send(usize),
+    /// Launch a grid at the target. If that fails, the next poll asks again.
+    Send,
     /// Let the reserve grid start, since those that the scheduler sends do not arrive.
     ReleaseReserve,
 }
 
-pub fn step(state: &mut State, event: Event<'_>) -> Vec<Action> {
+pub fn step(state: &mut State, event: Event) -> Option<Action> {
     match event {
         Event::Sent { generation, target } => {
             let served = state.served_in(generation) | 1 << target.notice;
             (state.generation, state.served) = (generation, served);
-            Vec::new()
+            None
         }
-        Event::Polled { orders, notices, targets } => {
+        Event::Polled { orders, notices, target } => {
             state.served &= !notices;
-            let served = state.served_in(orders.generation);
-            let lacks = |it: &Target| orders.allow(it.yields) && served >> it.notice & 1 == 0;
-            (0..targets.len()).filter(|&it| lacks(&targets[it])).map(Action::Send).collect()
+            let is_served = state.served_in(orders.generation) >> target.notice & 1 == 1;
+            (orders.allow(target.yields) && !is_served).then_some(Action::Send)
         }
         Event::Watched { may_lack_workers: false, .. } => {
             state.without_workers = Duration::ZERO;
-            Vec::new()
+            None
         }
         // New orders do not restart the clock, or a stream of them could keep a launch waiting.
-        Event::Watched { orders, yields, .. } if !orders.allow(yields) => Vec::new(),
+        Event::Watched { orders, yields, .. } if !orders.allow(yields) => None,
         Event::Watched { tick, step, .. } => {
             state.without_workers += tick;
             // A new grid may find no room until the steps of the last have ended.
             let is_stuck = state.without_workers >= TICKS_WITHOUT_WORKERS * tick + 3 * step;
-            Vec::from_iter(is_stuck.then_some(Action::ReleaseReserve))
+            is_stuck.then_some(Action::ReleaseReserve)
         }
     }
 }

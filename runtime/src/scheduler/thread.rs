@@ -1,4 +1,4 @@
-//! The scheduler's thread. It sends grids to preemptible launches, withdraws a latency tenant's
+//! The scheduler's thread. It sends grids to preemptible launches, withdraws the tenant's
 //! reservation, and lets those of dead tenants lapse.
 //!
 //! Streams wait for what it does, so it must never wait for them.
@@ -9,20 +9,22 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use smcc_abi::control::LaunchStatus;
+use smcc_abi::control::{CLAIM, LaunchStatus};
+use smcc_abi::settings::Class;
 use smcc_registry::now;
 
 use super::bandwidth::Bandwidth;
 use super::inbox::Inbox;
-use super::preemptible::{HotSwap, PreemptibleLaunch, target};
+use super::preemptible::{HotSwap, PreemptibleLaunch};
 use super::reserver::Reserver;
-use super::step::{Action, Event, Orders, step};
+use super::step::{Event, Orders, step};
 use crate::cuda::RelaxedCapture;
 use crate::error::{Logged, Result};
+use crate::policy::{self, Place};
 use crate::resources::{Allocation, Fence, InternalStream, Resources};
 
-/// How often it polls: while a latency tenant works, while that or a preemptible launch may need it
-/// soon, and otherwise.
+/// How often it polls: at most, while others wait for its work to end; while they soon may, or a
+/// preemptible launch may need it; and with nothing to do.
 const RESERVATION_TICK: Duration = Duration::from_micros(20);
 const LAUNCH_TICK: Duration = Duration::from_micros(100);
 const IDLE_TICK: Duration = Duration::from_millis(10);
@@ -37,6 +39,8 @@ pub struct SchedulerThread {
     /// For the grids that it sends, each with the program's stream for which it was last used.
     streams: Vec<(u64, InternalStream)>,
     last_upkeep: Duration,
+    /// For how long the GPU had been held by then.
+    held: u64,
     /// When processes were last counted, and the tenant's busy time then.
     last_count: (Duration, u64),
     reserver: Arc<Reserver>,
@@ -58,6 +62,7 @@ impl SchedulerThread {
             launches: Vec::new(),
             streams: Vec::new(),
             last_upkeep: now(),
+            held: resources.signals.gpu.held.load(Relaxed),
             last_count: (now(), resources.signals.activity.busy.load(Relaxed)),
             reserver: reserver.clone(),
             bandwidth: bandwidth.clone(),
@@ -82,29 +87,36 @@ impl SchedulerThread {
             (&resources.signals, resources.device.cycles_per_microsecond()?);
         loop {
             let (wakeups, allocation) = (signals.all.wakeups(), resources.allocations.current()?);
-            let reserved_for = self.reserver.review(&allocation.view);
+            let linger = self.reserver.review(&allocation);
             if signals.gpu.update_taken(now()) {
                 signals.all.wake_all();
             }
-            let is_borrowing = self.serve_launches(&allocation, cycles_per_microsecond);
+            self.serve_launches(&allocation, cycles_per_microsecond);
+            let view = &allocation.view;
+            let is_awaited = view.class == Class::Latency && !view.neighbours.is_empty();
             if now() - self.last_upkeep >= UPKEEP {
                 self.tidy_up(&allocation);
-                self.add_activity(reserved_for.is_some(), is_borrowing);
+                self.add_activity(&allocation, is_awaited && linger.is_some());
             }
-            let tick = match reserved_for {
-                Some(time) => time.max(RESERVATION_TICK),
-                None if self.inbox.unfinished.load(SeqCst) > 0 => LAUNCH_TICK,
-                None if self.inbox.is_closing.load(SeqCst) && !resources.is_busy() => return Ok(()),
-                None if self.reserver.expects_launch() => LAUNCH_TICK,
+            let has_launches = self.inbox.unfinished.load(SeqCst) > 0;
+            if !has_launches && self.inbox.is_closing.load(SeqCst) && !resources.is_busy() {
+                self.reserver.withdraw();
+                return Ok(());
+            }
+            let tick = match linger {
+                Some(linger) if is_awaited => (linger / 4).clamp(RESERVATION_TICK, UPKEEP / 8),
+                _ if has_launches => LAUNCH_TICK,
+                Some(_) => UPKEEP,
+
+                None if is_awaited && self.reserver.expects_launch() => LAUNCH_TICK,
                 None => IDLE_TICK,
             };
             signals.all.wait(wakeups, tick);
         }
     }
 
-    /// Gives each running launch the grids that it may have. Returns whether any is on borrowed
-    /// SMs.
-    fn serve_launches(&mut self, allocation: &Allocation, cycles_per_microsecond: f32) -> bool {
+    /// Gives each running launch a grid where it may have one.
+    fn serve_launches(&mut self, allocation: &Allocation, cycles_per_microsecond: f32) {
         let Self { launches, streams, inbox, resources, bandwidth, hot_swap, .. } = self;
         let _sending = inbox.sending.lock();
         launches.append(&mut inbox.arrivals.lock());
@@ -119,31 +131,29 @@ impl SchedulerThread {
             !is_finished
         });
         hot_swap.clone().prepare(&mut launches.iter().map(PreemptibleLaunch::original));
-        let mut is_borrowing = false;
         for launch in launches.iter_mut().filter(|it| it.status().has_started()) {
             let notices = launch.status().take_notices();
             launch.swap(&**hot_swap, allocation);
-            let lenders = launch.lenders(resources, allocation);
-            let placements = Vec::from_iter([&allocation.home].into_iter().chain(lenders));
-            let targets = Vec::from_iter(placements.iter().map(|it| target(allocation, it)));
-            let orders = Orders {
-                generation: allocation.generation,
-                is_paused: allocation.view.is_paused,
-                taken: resources.signals.gpu.taken.load(SeqCst),
+            let neighbours = resources.signals.neighbours(allocation);
+            let place =
+                policy::place_workers(&neighbours, launch.watched.profile.step_microseconds());
+            let part = match place {
+                Place::Part(units, _) => resources.allocations.part(allocation, units),
+                _ => None,
             };
-            is_borrowing |= targets[1..].iter().any(|it| orders.allow(it.yields));
-            for action in
-                step(&mut launch.state, Event::Polled { orders, notices, targets: &targets })
-            {
-                let Action::Send(index) = action else { continue };
-                stream_for(streams, launch, &placements[index].fence)
+            let placement = part.unwrap_or(&allocation.home);
+            let target = launch.target(&neighbours, place, placement);
+            let (generation, is_paused) = (allocation.generation, allocation.view.is_paused);
+            let orders = Orders { generation, is_paused, taken: neighbours.taken };
+            if step(&mut launch.state, Event::Polled { orders, notices, target }).is_some() {
+                stream_for(streams, launch, &placement.fence)
                     .and_then(|it| {
-                        launch.send((resources, bandwidth), allocation, placements[index], it)
+                        launch.send((resources, bandwidth), allocation, (placement, target), it)
                     })
                     .logged();
+                resources.signals.note_placement(allocation, placement);
             }
         }
-        is_borrowing
     }
 
     fn tidy_up(&mut self, allocation: &Allocation) {
@@ -163,13 +173,22 @@ impl SchedulerThread {
         }
     }
 
-    fn add_activity(&mut self, is_reserving: bool, is_borrowing: bool) {
-        let (now, activity) = (now(), self.resources.signals.activity);
+    fn add_activity(&mut self, Allocation { view, .. }: &Allocation, is_serving: bool) {
+        let (now, signals) = (now(), &self.resources.signals);
         let passed = (now - std::mem::replace(&mut self.last_upkeep, now)).as_nanos() as u64;
-        let add =
-            |total: &AtomicU64, holds: bool| total.fetch_add(u64::from(holds) * passed, Relaxed);
-        add(&activity.borrowing, is_borrowing);
-        let busy = add(&activity.busy, is_reserving || self.resources.is_busy());
+        let total_held = signals.gpu.held.load(Relaxed);
+        let held = (total_held - std::mem::replace(&mut self.held, total_held)).min(passed);
+        let is_busy = is_serving || self.resources.is_busy();
+        let add = |total: &AtomicU64, time: u64, holds: bool| {
+            total.fetch_add(if holds && is_busy { time } else { 0 }, Relaxed)
+        };
+        let (activity, waited) = (signals.activity, if signals.is_gated() { held } else { 0 });
+        let is_lifted =
+            view.below().next().is_some() && signals.gpu.taken.load(Relaxed) & CLAIM == 0;
+        add(&activity.giving_way, waited, true);
+        add(&activity.borrowing, passed - waited, signals.is_borrowing());
+        add(&activity.delayed, passed, is_serving && is_lifted);
+        let busy = add(&activity.busy, passed, true);
         let (since, busy_then) = self.last_count;
         if now - since >= PROCESS_COUNT {
             let processes = (busy - busy_then) as f64 / (now - since).as_nanos() as f64;

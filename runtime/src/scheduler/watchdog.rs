@@ -33,9 +33,9 @@ pub struct Watched {
     pub counters: Arc<LaunchCounters>,
     pub profile: Arc<Profile>,
     kernel: Arc<Kernel>,
-    /// What the tenant held when it was launched.
+    /// Those of its first grid, and so of its reserve.
     units: Units,
-    /// The bits of `taken` at which its first grid leaves.
+    /// The bits of `taken` at which it may run nowhere.
     yields: u32,
     has_overstayed: AtomicBool,
 }
@@ -71,7 +71,7 @@ fn run(tenant: &Tenant, gpu: usize, arrivals: &Receiver<Arc<Watched>>) {
             let is_paused = view.as_ref().is_some_and(|(_, it)| it.is_paused);
             let orders = Orders { generation, is_paused, taken: signals.taken.load(SeqCst) };
             for (launch, state) in &mut launches {
-                let held = view.as_ref().map_or(launch.units, |(_, it)| it.units);
+                let held = view.as_ref().map_or(launch.units, |(_, it)| it.reach);
                 if launch.check(state, orders, tick, held) && tick == TICK {
                     congested_until = now() + CONGESTION;
                 }
@@ -92,9 +92,9 @@ impl Watched {
         Arc::new(Self { counters, profile, kernel, units, yields, has_overstayed: false.into() })
     }
 
-    /// A grid of its own runs on `units`, and the tenant now holds `held`.
+    /// A grid of its own runs on `units`, and the tenant may now use `held`.
     pub fn note_stay(&self, units: Units, held: Units) {
-        if !(units - held).is_empty() && !self.has_overstayed.swap(true, Relaxed) {
+        if !held.contains(units) && !self.has_overstayed.swap(true, Relaxed) {
             self.kernel.counter(ledger::Event::Overstay).add(1);
         }
     }
@@ -110,11 +110,10 @@ impl Watched {
             orders,
             tick,
             may_lack_workers: status.may_lack_workers(),
-            // Units that the tenant has lost may be taken for ever.
-            yields: self.yields & !(self.units - held).0,
+            yields: self.yields,
             step: Duration::from_micros(self.profile.step_microseconds().unwrap_or(0.0) as u64),
         };
-        let is_stuck = step(state, event).contains(&Action::ReleaseReserve);
+        let is_stuck = step(state, event) == Some(Action::ReleaseReserve);
         if is_stuck && status.state.fetch_or(LaunchStatus::RELEASED, SeqCst) == 0 {
             self.note_stay(self.units, held);
         }

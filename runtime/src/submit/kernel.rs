@@ -1,17 +1,18 @@
 //! One launch of a kernel in a stream.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
 use smcc_abi::ledger::{Event, Reason};
 
 use super::submission::Submission;
 use super::{Partition, StreamCall, count_unheld, graph, kernel_facts, partitions};
-use crate::cuda::{Function, LaunchDetails, Node, Status, Stopwatch, Stream};
+use crate::cuda::{Function, LaunchDetails, Status, Stopwatch, Stream, tracer};
 use crate::error::{Error, Logged, Result};
-use crate::policy::{self, Facts, KernelFacts, Plan, Work};
+use crate::policy::{KernelFacts, Plan, Work};
 use crate::probes::ProbedCopy;
-use crate::resources::{Kernel, Placement, StreamProxy, TwinCall, backlog};
+use crate::resources::repeats::{Key, Repeat};
+use crate::resources::{Kernel, Placement, Resources, StreamProxy, TwinCall, backlog};
 use crate::scheduler::NewLaunch;
 
 #[derive(Clone, Copy)]
@@ -27,15 +28,39 @@ impl Launch<'_> {
     pub fn run(&self) -> Status {
         let launched = match partitions::of_stream(self.stream) {
             Some(partition) if self.stream.is_capturing() => self.capture(&partition),
-            Some(partition) => {
+            Some(partition) => self.repeat(&partition).unwrap_or_else(|| {
                 let held = partition.enter(|| self.hold(&partition));
                 held.or_else(|cause| self.escape(&partition, &cause))
-            }
+            }),
             None if self.stream.is_capturing() => (self.original)(self.stream),
             None => backlog::submit(|| (self.original)(self.stream))
                 .map(|()| count_unheld(self.stream, self.function, None)),
         };
         launched.into()
+    }
+
+    /// Makes the program's own call, if that was the plan for the last such launch and still holds.
+    fn repeat(&self, partition: &Partition) -> Option<Result<()>> {
+        let resources @ Resources { streams, signals, .. } = &*partition.resources;
+        let key =
+            Key::new(self.function, self.details?).filter(|_| partition.anchor.get().is_none())?;
+        let stream = streams.get(self.stream).ok()?;
+        streams.with(&stream, |state| {
+            let repeat = state.repeats.take(&key, resources.epoch())?;
+            let is_confined =
+                repeat.until != 0 && signals.gpu.taken.load(Relaxed) & repeat.until != 0;
+            if is_confined || repeat.microseconds > state.ungated {
+                return None;
+            }
+            state.ungated -= repeat.microseconds;
+            tracer::place(self.stream);
+            let _launching = partition.scheduler.begin_launch();
+            Some(backlog::submit(|| (self.original)(self.stream)).map(|()| {
+                stream.note_work();
+                resources.backlog.note(1);
+                repeat.counters.into_iter().flatten().for_each(|it| it.add(1));
+            }))
+        })
     }
 
     /// Launches the kernel, or its probed copy if a probe has chosen it. After an error, nothing
@@ -51,37 +76,45 @@ impl Launch<'_> {
 
     /// Gathers the facts, gets a plan, carries it out, and counts the launch.
     fn submit(&self, partition: &Partition, kernel: &Arc<Kernel>) -> Result<()> {
-        let resources = &partition.resources;
+        let (resources, epoch) = (&partition.resources, partition.resources.epoch());
         let profile = kernel.profile(self.details.map(|it| it.geometry).unwrap_or_default());
         let submission = Submission::begin(partition, self.stream, &profile, None)?;
-        let is_outranked = partition.is_outranked(submission.priorities.asked);
-        let (terms, measured) = (submission.facts(), submission.measured);
-        let home = (submission.home(), &terms);
+        let is_outranked = partition.is_outranked(submission.priority);
+        let home = (submission.home(), &submission.facts(), &submission.neighbours);
         let facts = kernel_facts::gather(resources, kernel, self.details, home, is_outranked)?;
 
         let attempt = |facts| {
-            let plan =
-                policy::plan(&Facts { work: Work::Kernel(facts), partition: terms, measured });
-            submission
-                .run(&plan, None, |proxy, placement, stream| {
-                    self.enqueue(&submission, kernel, &plan, proxy, (placement, stream))
-                })
-                .map(|()| plan)
-                .map_err(|cause| (plan, cause))
+            let (work, plan) = (Work::Kernel(facts), submission.plan(Work::Kernel(facts)));
+            let launch = |proxy: &mut StreamProxy, placement: &Placement, stream| {
+                self.enqueue(&submission, kernel, &plan, proxy, (placement, stream))
+            };
+            (plan, submission.run(work, &plan, launch))
         };
-        let plan = match attempt(facts) {
-            Ok(plan) => plan,
-            Err((Plan { twin: None, .. }, cause)) => return Err(cause),
-            Err((_, cause)) => {
-                let plan = attempt(KernelFacts { twin: Err(Reason::Refused), ..facts })
-                    .map_err(|it| it.1)?;
-                resources.tenant.ledger.note_error(&kernel.name, &cause);
-                plan
+        let (plan, outcome) = match attempt(facts) {
+            (Plan { twin: Some(_), .. }, Err(cause)) => {
+                let (plan, outcome) = attempt(KernelFacts { twin: Err(Reason::Refused), ..facts });
+                (
+                    plan,
+                    outcome
+                        .inspect(|_| resources.tenant.ledger.note_error(&kernel.name, &cause))?,
+                )
             }
+            (plan, outcome) => (plan, outcome?),
         };
 
-        kernel.counter(Event::Launch(plan.route, plan.reason)).add(1);
-        submission.notable(&plan).inspect(|&event| kernel.counter(event).add(1));
+        let events = [Some(Event::Launch(plan.route, plan.reason)), outcome.notable];
+        let counters = events.map(|event| Some(kernel.counter(event?)));
+        counters.into_iter().flatten().for_each(|it| it.add(1));
+
+        // A key leaves out the attributes that bear only on a twin.
+        let is_keyed = facts.attributes.is_empty() || kernel.twin.is_err();
+        let is_alike = outcome.is_plain && is_keyed && resources.tenant.probe_generation() == 0;
+        let microseconds = plan.gate.map_or(0.0, |it| it.time.unwrap_or(f32::INFINITY));
+        let repeat = plan.repeats_until.filter(|_| is_alike && submission.allocation.is_complete());
+        if let Some(key) = self.details.and_then(|it| Key::new(self.function, it)) {
+            let repeat = repeat.map(|until| Repeat::new(until, microseconds, counters));
+            resources.streams.with(&submission.stream, |it| it.repeats.set(key, epoch, repeat));
+        }
         Ok(())
     }
 
@@ -94,7 +127,7 @@ impl Launch<'_> {
         proxy: &mut StreamProxy,
         (placement, stream): (&Placement, Stream),
     ) -> Result<()> {
-        let Submission { partition, allocation, profile, measured, priorities, .. } = submission;
+        let Submission { partition, allocation, neighbours, profile, priority, .. } = submission;
         let launch = || {
             let Some((twin, details)) = plan.twin.zip(self.details) else {
                 return (self.original)(stream);
@@ -102,8 +135,9 @@ impl Launch<'_> {
             let LaunchDetails { geometry, attributes, arguments } = details;
             let call = TwinCall::new(kernel, geometry, arguments, twin.workers)?;
             if twin.is_preemptible {
-                let (profile, priority) = (&profile.profile, priorities.actual);
-                let new = NewLaunch { call, attributes, allocation, profile, measured, priority };
+                let (profile, priority) = (&profile.profile, *priority);
+                let new =
+                    NewLaunch { call, attributes, allocation, profile, neighbours, plan, priority };
                 return partition.scheduler.launch(new, proxy, (placement, stream));
             }
             let queue = proxy.queue.address(&partition.resources.queues, None)?;
@@ -136,7 +170,7 @@ impl Launch<'_> {
                 .submit(partition, &copy.kernel)
         });
         submitted.map_err(ProbedCopy::refusal)?;
-        copy.note_launch(self.stream, resources.direct.priorities(self.stream).is_some());
+        copy.note_launch(self.stream, resources.direct.contains(self.stream));
         Ok(())
     }
 
@@ -158,15 +192,6 @@ impl Launch<'_> {
                 graph::capture_updatable(partition, &kernel, details, self.stream, self.original)
             }),
             None => (self.original)(self.stream),
-        }?;
-        // Unless its launch names one, a node takes its stream's priority, which smcc may have
-        // raised.
-        let mut attributes = self.details.iter().flat_map(|it| it.attributes);
-        if let Some(asked) = partition.resources.direct.raised_from(self.stream)
-            && !attributes.any(|it| it.is(CU_LAUNCH_ATTRIBUTE_PRIORITY))
-        {
-            Node::last_in(self.stream).and_then(|it| it.set_priority(asked)).logged();
         }
-        Ok(())
     }
 }

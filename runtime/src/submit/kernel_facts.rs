@@ -7,7 +7,7 @@ use smcc_abi::settings::Routing;
 
 use crate::cuda::{Geometry, LaunchDetails};
 use crate::error::Result;
-use crate::policy::{self, Capacity, Cluster, KernelFacts, PartitionFacts, TwinFacts};
+use crate::policy::{self, Capacity, Cluster, KernelFacts, Neighbours, PartitionFacts, TwinFacts};
 use crate::resources::backlog::Urgency;
 use crate::resources::{Kernel, Placement, Resources, TwinKernel};
 
@@ -16,17 +16,22 @@ pub fn gather<'d>(
     resources: &Resources,
     kernel: &Arc<Kernel>,
     details: Option<LaunchDetails<'d>>,
-    (placement, partition): (&Placement, &PartitionFacts),
+    (placement, partition, neighbours): (&Placement, &PartitionFacts, &Neighbours),
     is_outranked: bool,
 ) -> Result<KernelFacts<'d>> {
     let (geometry, attributes) =
         details.map_or((Geometry::default(), &[][..]), |it| (it.geometry, it.attributes));
     let cluster = policy::cluster(kernel.function.required_cluster(), attributes);
     // A launch of which the driver will not say this is one that it refuses.
-    let capacity = (geometry.blocks() > placement.sms.into() || cluster.is_some())
+    let least_sms =
+        if neighbours.may_confine() { neighbours.layout.group_sms } else { placement.sms };
+    let capacity = (geometry.blocks() > least_sms.into() || cluster.is_some())
         .then(|| capacity(resources, kernel, (geometry, cluster), placement).ok())
         .flatten();
-    let needs_gpu = capacity.is_some_and(|it| it.needs_gpu(geometry.blocks()));
+    let may_not_fit = capacity.is_some_and(|it| match neighbours.may_confine() {
+        true => geometry.blocks() <= it.gpu,
+        false => it.needs_gpu(geometry.blocks()),
+    });
     let is_plain = attributes.is_empty() && cluster.is_none();
     // The policy has said when a twin cannot matter, and the driver is then not asked about it.
     let twin = match &kernel.twin {
@@ -39,7 +44,7 @@ pub fn gather<'d>(
         Ok(twin) if !load(resources, twin)? => Err(Reason::NotLoaded),
         Ok(twin) => Ok(twin_facts(kernel, twin, (geometry, cluster), placement, capacity)?),
     };
-    let may_wait = (needs_gpu || twin.is_ok()) && resources.kernels.may_wait(kernel);
+    let may_wait = (may_not_fit || twin.is_ok()) && resources.kernels.may_wait(kernel);
     Ok(KernelFacts { geometry, attributes, cluster, capacity, may_wait, twin, is_outranked })
 }
 

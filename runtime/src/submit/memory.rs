@@ -34,8 +34,8 @@ pub fn submit(
     let profile = Scaled { profile, scale: (1_u64 << bytes.ilog2()) as f32 / bytes as f32 };
     let submit = || {
         let submission = Submission::begin(&partition, stream, &profile, None)?;
-        let plan = submission.plan(Work::Copy { bytes });
-        submission.run(&plan, None, |_, _, stream| call(stream))
+        let work = Work::Copy { bytes };
+        submission.run(work, &submission.plan(work), |_, _, stream| call(stream))
     };
     partition.enter(submit).logged().is_some()
 }

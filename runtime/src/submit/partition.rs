@@ -5,18 +5,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use smcc_abi::settings::Class;
 
 use crate::cuda::{Function, OwnedEvent, Primary, Stream, api};
 use crate::error::{Logged, Result};
 use crate::probes::Probes;
 use crate::resources::{
-    Allocation, Fence, FenceStream, Kernel, Placement, Profile, Resources, Tenant,
+    Allocation, Fence, FenceStream, Kernel, Placement, Profile, ProgramStream, Resources,
+    StreamProxy, Tenant,
 };
 use crate::scheduler::Scheduler;
-
-/// How far a latency tenant's streams are raised above the others'. The driver clamps it.
-const PRIORITY_STEP: i32 = 3;
 
 /// Repeats a call of the program's, in the stream given.
 pub type StreamCall<'c> = &'c dyn Fn(Stream) -> Result<()>;
@@ -35,11 +32,6 @@ pub struct Partition {
     /// The highest priority of any stream that has launched.
     top_priority: AtomicI32,
     pub resources: Arc<Resources>,
-}
-
-/// The priority at which work runs for which the program has `asked`.
-pub fn priority(class: Class, asked: i32) -> i32 {
-    if class == Class::Latency { asked - PRIORITY_STEP } else { asked }
 }
 
 impl Partition {
@@ -100,24 +92,22 @@ impl Partition {
     }
 
     /// A non-blocking stream for the program, inside the fence.
-    pub fn create_stream(&self, asked: i32) -> Result<Stream> {
+    pub fn create_stream(&self, priority: i32) -> Result<Stream> {
         let Resources { allocations, backlog, direct, .. } = &*self.resources;
-        let ((highest, lowest), allocation) =
-            (Stream::priorities()?, allocations.completed(backlog)?);
-        let asked = asked.clamp(highest, lowest);
-        let stream = allocations.initial.fence.stream(priority(allocation.view.class, asked))?;
+        allocations.completed(backlog)?;
+        let stream = allocations.initial.fence.stream(priority)?;
         let handle = *stream;
-        direct.add(stream, asked);
+        direct.add(stream);
         Ok(handle)
     }
 
     /// Makes `call`, which the program has made for `stream`, in a stream outside the fence if that
-    /// is a direct one. There it has the priority that the program asked for.
+    /// is a direct one.
     pub fn outside_fence(&self, stream: Stream, call: StreamCall<'_>) -> Result<()> {
         let whole_gpu = &self.resources.allocations.whole_gpu.fence;
-        match self.resources.direct.priorities(stream) {
-            Some(priorities) => self.enter(|| self.hop(stream, whole_gpu, priorities.asked, call)),
-            None => call(stream),
+        match self.resources.direct.contains(stream) {
+            true => self.enter(|| self.hop(stream, whole_gpu, call)),
+            false => call(stream),
         }
     }
 
@@ -127,11 +117,11 @@ impl Partition {
         &self,
         origin: Stream,
         fence: &Arc<Fence>,
-        priority: i32,
         call: StreamCall<'_>,
     ) -> Result<()> {
+        let priority = origin.priority()?;
         if !origin.is_capturing() {
-            return self.resources.proxies.with(origin, |proxy| {
+            return self.with_proxy(&*self.resources.streams.get(origin)?, |proxy| {
                 let stream = proxy.stream(fence, priority)?;
                 proxy.hop(origin, stream, |_| call(stream))
             });
@@ -146,17 +136,30 @@ impl Partition {
         called
     }
 
-    /// For a stream of its context that the program is about to destroy.
+    fn with_proxy(
+        &self,
+        stream: &ProgramStream,
+        work: impl FnOnce(&mut StreamProxy) -> Result<()>,
+    ) -> Result<()> {
+        let Resources { streams, proxies, .. } = &*self.resources;
+        streams.with(stream, |_| proxies.with(stream.id, work))
+    }
+
+    /// For any stream that the program is about to destroy. Its work outlives it, so from now on an
+    /// event tells of that.
+    pub fn note_last_work(&self, stream: Stream) {
+        if let Some(known) =
+            self.resources.streams.remove(stream).filter(|_| !stream.is_capturing())
+        {
+            self.enter(|| self.with_proxy(&known, |it| it.hop(stream, stream, |_| Ok(()))))
+                .logged();
+        }
+    }
+
+    /// For such a stream of its own context.
     pub fn forget_stream(&self, stream: Stream) {
-        let Resources { allocations, direct, proxies, .. } = &*self.resources;
-        match direct.remove(stream) {
-            None => allocations.whole_gpu.fence.count_stream(false),
-            // Its work outlives it, so from now on an event tells of that.
-            Some(true) if !stream.is_capturing() => {
-                self.enter(|| proxies.with(stream, |it| it.hop(stream, stream, |_| Ok(()))))
-                    .logged();
-            }
-            Some(_) => {}
+        if !self.resources.direct.remove(stream) {
+            self.resources.allocations.whole_gpu.fence.count_stream(false);
         }
     }
 

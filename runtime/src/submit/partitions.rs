@@ -1,5 +1,6 @@
 //! This process's partitions, and which of them holds the work of a stream or a context.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
@@ -11,6 +12,8 @@ use crate::resources::Tenant;
 
 /// It is never held across a call to the driver.
 static TABLE: RwLock<Table> = RwLock::new(Table { slots: Vec::new(), bound: Vec::new() });
+/// Whether the program has ever bound a stream.
+static HAS_BOUND: AtomicBool = AtomicBool::new(false);
 
 /// A partition that is being made, or has been. A failure is kept, so as to be reported once.
 type Slot = Arc<OnceLock<Result<Arc<Partition>>>>;
@@ -86,9 +89,8 @@ pub fn find(is_it: impl Fn(&Partition) -> bool) -> Option<Arc<Partition>> {
 }
 
 pub fn of_stream(stream: Stream) -> Option<Arc<Partition>> {
-    let has_bound = !TABLE.read().bound.is_empty();
     let bound = |id| TABLE.read().bound.iter().find(|(it, _)| *it == id).map(|(_, it)| it.clone());
-    let bound = has_bound.then(|| stream.id().ok()).flatten().and_then(bound);
+    let bound = HAS_BOUND.load(SeqCst).then(|| stream.id().ok()).flatten().and_then(bound);
     bound.or_else(|| of_context(stream.context().ok()?))
 }
 
@@ -124,7 +126,7 @@ pub fn as_the_program_sees(context: Context) -> Context {
 
 /// With no partition, `stream` goes back to the program's.
 pub fn bind(stream: Stream, partition: Option<Arc<Partition>>) -> Result<()> {
-    if partition.is_none() && TABLE.read().bound.is_empty() {
+    if !HAS_BOUND.fetch_or(partition.is_some(), SeqCst) && partition.is_none() {
         return Ok(());
     }
     let (id, bound) = (stream.id()?, &mut TABLE.write().bound);

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use smcc_abi::ledger::{Event, Reason};
-use smcc_abi::settings::Class;
+use smcc_abi::control::HOLD;
+use smcc_abi::ledger::{Confinement, Event, Reason};
 
-use super::partition::{Partition, priority};
+use super::Partition;
 use crate::cuda::{Stopwatch, Stream, tracer};
 use crate::error::{Logged, Result};
 use crate::policy::{
-    self, Anchor, Facts, Measured, Offer, PartitionFacts, Place, Plan, Sample, Work,
+    self, Anchor, Facts, Measured, Neighbours, PartitionFacts, Place, Plan, Sample, Work,
 };
-use crate::resources::direct::Priorities;
-use crate::resources::{Allocation, Placement, Resources, Scaled, StreamProxy};
+use crate::resources::backlog::Urgency;
+use crate::resources::{
+    Allocation, Fence, Placement, ProgramStream, Resources, Scaled, StreamProxy, StreamState,
+};
 use crate::scheduler::Launching;
 
 /// A capped tenant waits for its first samples, lest it queue a long backlog at no charge. They may
@@ -25,16 +27,28 @@ const LEARNING_PATIENCE: Duration = Duration::from_millis(20);
 pub struct Submission<'s> {
     pub partition: &'s Partition,
     pub allocation: Arc<Allocation>,
+    pub neighbours: Neighbours,
     pub profile: &'s Scaled,
     pub measured: Measured,
-    pub priorities: Priorities,
-    /// The program's.
-    stream: Stream,
-    /// What that has, if it is inside the partition's first fence.
-    direct_priority: Option<i32>,
+    /// The program's, and its priority.
+    pub stream: Arc<ProgramStream>,
+    pub priority: i32,
     /// The only place where the work can run, if there is one.
     anchor: Option<&'s Placement>,
-    launching: Option<Launching<'s>>,
+    _launching: Option<Launching<'s>>,
+}
+
+/// Puts the work in the stream given, which is inside the placement.
+pub trait Enqueue: FnOnce(&mut StreamProxy, &Placement, Stream) -> Result<()> {}
+
+impl<F: FnOnce(&mut StreamProxy, &Placement, Stream) -> Result<()>> Enqueue for F {}
+
+/// How a plan was carried out.
+pub struct Outcome {
+    /// What the report is to say of the work, beside its route.
+    pub notable: Option<Event>,
+    /// Whether the work went into the program's own stream, and nothing followed it there.
+    pub is_plain: bool,
 }
 
 impl<'s> Submission<'s> {
@@ -46,27 +60,33 @@ impl<'s> Submission<'s> {
         anchor: Option<&'s Placement>,
     ) -> Result<Self> {
         tracer::place(stream);
-        let (allocation, scheduler) = (partition.allocation()?, &partition.scheduler);
+        let (resources, scheduler) = (&partition.resources, &partition.scheduler);
+        let (allocation, priority) = (partition.allocation()?, stream.priority()?);
+        let stream = resources.streams.get(stream)?;
         if allocation.view.bandwidth.is_some() {
             let start = Instant::now();
             while profile.profile.is_learning() && start.elapsed() < LEARNING_PATIENCE {
                 std::thread::yield_now();
             }
         }
-        let reserves = allocation.view.has_priority() && scheduler.is_running();
-        let launching = reserves.then(|| scheduler.reserver.begin_launch(&allocation.view));
-        let direct = partition.resources.direct.priorities(stream);
-        let asked = direct.map_or_else(|| stream.priority(), |it| Ok(it.asked))?;
-        let sizes = (allocation.home.sms, allocation.wide.as_ref().map_or(0, |it| it.sms));
+        // A gate would stay shut if its holder died, were no scheduler there to see that.
+        let neighbours = || match scheduler.is_running() {
+            true => resources.signals.neighbours(&allocation),
+            false => Neighbours::default(),
+        };
+        let mut now = neighbours();
+        if pace(resources, &stream, &now) {
+            now = neighbours();
+        }
         Ok(Self {
             partition,
+            neighbours: now,
             profile,
-            measured: profile.next(sizes),
-            priorities: Priorities { asked, actual: priority(allocation.view.class, asked) },
+            measured: profile.next(allocation.home.sms),
             stream,
-            direct_priority: direct.map(|it| it.actual),
+            priority,
             anchor: anchor.or(partition.anchor.get()),
-            launching,
+            _launching: scheduler.begin_launch(),
             allocation,
         })
     }
@@ -76,120 +96,157 @@ impl<'s> Submission<'s> {
         self.anchor.unwrap_or(&self.allocation.home)
     }
 
-    /// For a graph or a copy.
-    pub fn plan(&self, work: Work<'_>) -> Plan {
-        policy::plan(&Facts { work, partition: self.facts(), measured: self.measured })
-    }
-
     pub fn facts(&self) -> PartitionFacts {
         let (view, scheduler) = (&self.allocation.view, &self.partition.scheduler);
+        let (home, routing) = (self.home(), self.partition.resources.tenant.routing);
         PartitionFacts {
             anchor: self.anchor(),
             class: view.class,
-            is_shared: self.allocation.is_shared(),
-            // A gate would stay shut if its holder died, were no scheduler there to see that.
-            gives_way: view.gives_way() && scheduler.is_running(),
-            takes_turns: view.takes_turns(),
             is_capped: view.bandwidth.is_some(),
             can_preempt: scheduler.is_running(),
-            offer: self.offer(),
             bandwidth: scheduler.bandwidth.nominal,
-            ..PartitionFacts::alone(
-                self.home().sms,
-                self.home().fence.sms,
-                self.partition.resources.tenant.routing,
-            )
+            ..PartitionFacts::alone(home.sms, home.fence.sms, routing)
         }
     }
 
-    /// Carries out `plan`. `launch` puts the work in the stream given, and is told where it is to
-    /// run. It uses [`crate::resources::backlog::submit`] if the work may wait for the
-    /// program. After an error, the work has not been launched.
-    pub fn run(
-        &self,
-        plan: &Plan,
-        graph_kernels: Option<usize>,
-        launch: impl FnOnce(&mut StreamProxy, &Placement, Stream) -> Result<()>,
-    ) -> Result<()> {
-        let Resources { allocations, proxies, direct, deferred, queues, backlog, .. } =
+    pub fn plan(&self, work: Work<'_>) -> Plan {
+        let (partition, neighbours, measured) = (self.facts(), self.neighbours, self.measured);
+        policy::plan(&Facts { work, partition, neighbours, measured })
+    }
+
+    /// Carries out the `plan` for `work`. `launch` uses [`crate::resources::backlog::submit`] if the
+    /// work may wait for the program. After an error, the work has not been launched.
+    pub fn run(&self, work: Work<'_>, plan: &Plan, launch: impl Enqueue) -> Result<Outcome> {
+        let Resources { streams, proxies, deferred, queues, backlog, signals, .. } =
             &*self.partition.resources;
-        let placement = match (plan.place, &self.allocation.wide) {
-            (Place::WholeGpu, _) => &allocations.whole_gpu,
-            (Place::Wide, Some(wide)) => wide,
-            _ => self.home(),
-        };
-        // A graph's nodes are fenced in any stream, but helper kernels are not.
-        let has_helper = plan.charge.is_some() || plan.sample == Some(Sample::BandwidthShare);
-        let fence = if graph_kernels.is_some() && !has_helper {
-            &allocations.whole_gpu.fence
-        } else {
-            &placement.fence
-        };
-        let stays = match self.direct_priority {
-            Some(actual) => {
-                Arc::ptr_eq(fence, &allocations.initial.fence) && actual == self.priorities.actual
-            }
-            None => fence.is_whole_gpu() && !self.allocation.is_shared(),
-        };
-        proxies.with(self.stream, |proxy| {
+        let origin = self.stream.handle;
+        let run = |state: &mut StreamState, proxy: &mut StreamProxy| {
             proxy.drop_stale_streams(&self.allocation, deferred);
             if plan.twin.is_some() {
                 proxy.queue.address(queues, Some(backlog))?;
             }
-            let stream = match stays {
-                true => self.stream,
-                false => proxy.stream(fence, self.priorities.actual)?,
+            let (placement, stream) = self.find_place(work, plan, proxy)?;
+            let is_gated = self.gate(plan, state)?;
+            let enqueue = |proxy: &mut StreamProxy| {
+                self.enqueue(work, plan, proxy, (placement, stream), launch)
             };
-            let work =
-                |proxy: &mut StreamProxy| self.enqueue(plan, proxy, (placement, stream), launch);
             // A twin uses the proxy's queue, so the proxy must know when it ends.
-            match stays && self.direct_priority.is_some() && plan.twin.is_none() {
-                true => work(proxy).inspect(|()| direct.note_work(stream)),
-                false => proxy.hop(self.stream, stream, work),
+            let is_plain = stream == origin && plan.twin.is_none() && self.stream.can_be_watched();
+            match is_plain {
+                true => enqueue(proxy).inspect(|()| self.stream.note_work()),
+                false => proxy.hop(origin, stream, enqueue),
+            }?;
+            if is_gated && is_paced(&self.neighbours) {
+                state.mark(origin).logged();
             }
-        })?;
-        backlog.note(graph_kernels.unwrap_or(1));
-        Ok(())
+            signals.note_placement(&self.allocation, placement);
+            Ok(Outcome { notable: self.notable(plan, placement), is_plain })
+        };
+        let outcome = streams
+            .with(&self.stream, |state| proxies.with(self.stream.id, |proxy| run(state, proxy)))?;
+        backlog.note(if let Work::Graph { kernels } = work { kernels } else { 1 });
+        Ok(outcome)
+    }
+
+    /// Where the work goes, and the stream that takes it there. Work that is to keep to a part of its
+    /// home stays there if the part has no fence, or no room for another stream.
+    fn find_place(
+        &self,
+        work: Work<'_>,
+        plan: &Plan,
+        proxy: &mut StreamProxy,
+    ) -> Result<(&Placement, Stream)> {
+        let Resources { allocations, direct, .. } = &*self.partition.resources;
+        let origin = self.stream.handle;
+        let own =
+            if direct.contains(origin) { &allocations.initial } else { &allocations.whole_gpu };
+        let mut stream_in = |fence: &Arc<Fence>| {
+            // A graph's nodes are fenced in any stream, but helper kernels are not.
+            let has_helper = plan.charge.is_some() || plan.sample == Some(Sample::BandwidthShare);
+            let is_free = matches!(work, Work::Graph { .. }) && !has_helper;
+            let fence = if is_free { &allocations.whole_gpu.fence } else { fence };
+            if Arc::ptr_eq(fence, &own.fence) {
+                Ok(origin)
+            } else {
+                proxy.stream(fence, self.priority)
+            }
+        };
+        let home = match plan.place {
+            Place::WholeGpu => &allocations.whole_gpu,
+            Place::Home => self.home(),
+            Place::Part(units, _) => {
+                let part = allocations.part(&self.allocation, units);
+                match part.and_then(|it| Some((it, stream_in(&it.fence).logged()?))) {
+                    Some(found) => return Ok(found),
+                    None => self.home(),
+                }
+            }
+        };
+        Ok((home, stream_in(&home.fence)?))
+    }
+
+    /// Adds a gate, unless the work can follow the last. Returns whether it has.
+    fn gate(&self, plan: &Plan, state: &mut StreamState) -> Result<bool> {
+        let signals = &self.partition.resources.signals;
+        let Some(gate) = plan.gate else {
+            signals.note_gate(None);
+            return Ok(false);
+        };
+        let time = gate.time.unwrap_or(f32::INFINITY);
+        let is_due = time > state.ungated;
+        if is_due {
+            self.stream.handle.wait_until_clear(signals.taken_address, HOLD)?;
+            signals.note_gate(plan.gate);
+            state.ungated = gate.spacing;
+        }
+        state.ungated = (state.ungated - time).max(0.0);
+        Ok(is_due)
     }
 
     /// Puts the work in `stream`, with all that its plan has before and after it.
     fn enqueue(
         &self,
+        work: Work<'_>,
         plan: &Plan,
         proxy: &mut StreamProxy,
         (placement, stream): (&Placement, Stream),
-        launch: impl FnOnce(&mut StreamProxy, &Placement, Stream) -> Result<()>,
+        launch: impl Enqueue,
     ) -> Result<()> {
-        let (resources, view) = (&self.partition.resources, &self.allocation.view);
-        let borrower = (plan.place == Place::Wide).then(|| self.borrow()).flatten();
-        if let Some(bit) = plan.gate {
-            stream.wait_until_clear(resources.signals.taken_address, bit)?;
-        }
-        if let Some((bytes, cap)) = plan.charge.zip(view.bandwidth) {
+        if let Some((bytes, cap)) = plan.charge.zip(self.allocation.view.bandwidth) {
             let bandwidth = &self.partition.scheduler.bandwidth;
             let nanoseconds = bytes as f64 / bandwidth.allowance(cap.fraction());
-            resources.helpers.throttle(bandwidth.account(), nanoseconds as u64, stream)?;
+            self.partition.resources.helpers.throttle(
+                bandwidth.account(),
+                nanoseconds as u64,
+                stream,
+            )?;
         }
         if plan.sample == Some(Sample::BandwidthShare) {
             self.measure_bandwidth(proxy, placement, stream);
         }
         let is_timed = plan.sample == Some(Sample::Time);
         let stopwatch = Stopwatch::time(is_timed, stream, || launch(proxy, placement, stream))?;
-        stopwatch.into_iter().for_each(|it| self.profile.add_time(plan.place, it));
-        borrower.inspect(|it| it.borrow_until_done(stream));
+        // Work is taken to be faster by as much as it has more SMs that it can use.
+        let blocks = if let Work::Kernel(it) = work { it.geometry.blocks() } else { u64::MAX };
+        let usable = |it: &Placement| blocks.clamp(1, it.sms.into()) as f32;
+        let ratio = (usable(placement) / usable(&self.allocation.home)).min(1.0);
+        stopwatch.into_iter().for_each(|it| self.profile.add_time(it, ratio));
         Ok(())
     }
 
-    /// What the report is to say of work with this plan, beside its route.
-    pub fn notable(&self, plan: &Plan) -> Option<Event> {
-        let overstays = self.anchor().is_none() && self.allocation.excludes(&self.allocation.home);
+    fn notable(&self, plan: &Plan, placement: &Placement) -> Option<Event> {
+        let (allocation, view) = (&self.allocation, &self.allocation.view);
         match plan.place {
-            Place::Wide => Some(Event::Borrowed),
+            Place::WholeGpu => None,
             // A preemptible launch counts itself.
-            Place::Home if overstays && plan.twin.is_none_or(|it| !it.is_preemptible) => {
-                Some(Event::Overstay)
+            _ if self.anchor().is_none() && allocation.excludes(placement) => {
+                plan.twin.is_none_or(|it| !it.is_preemptible).then_some(Event::Overstay)
             }
-            _ => None,
+            _ if allocation.borrows(placement) => Some(Event::Borrowed),
+            _ if view.reach == view.units => None,
+            Place::Part(_, why) => Some(Event::Confined(why)),
+            Place::Home if self.anchor.is_some() => Some(Event::Confined(Confinement::Immovable)),
+            Place::Home => Some(Event::Confined(Confinement::NoFence)),
         }
     }
 
@@ -206,34 +263,10 @@ impl<'s> Submission<'s> {
         }
     }
 
-    fn offer(&self) -> Option<Offer> {
-        let (Allocation { view, home, wide, .. }, signals) =
-            (&*self.allocation, &self.partition.resources.signals);
-        let wide = wide.as_ref()?;
-        let is_free = match view.class {
-            Class::Latency => {
-                self.launching.is_some() && self.partition.scheduler.reserver.may_borrow()
-            }
-            _ => signals.gpu.taken.load(Relaxed) == 0,
-        };
-        let patience =
-            || view.lenders().map(|it| signals.patience(it)).fold(f32::INFINITY, f32::min);
-        is_free.then(|| Offer { ratio: home.sms as f32 / wide.sms as f32, patience: patience() })
-    }
-
-    /// Accounts for work on borrowed SMs. A latency tenant also has its lenders leave them.
-    fn borrow(&self) -> Option<&Launching<'s>> {
-        let microseconds = self.measured.wide.value.or(self.measured.home.value).unwrap_or(0.0);
-        let time = Duration::from_secs_f32(microseconds / 1e6);
-        let activity = self.partition.resources.signals.activity;
-        activity.borrowing.fetch_add(time.as_nanos() as u64, Relaxed);
-        self.launching.as_ref().inspect(|it| it.borrow(&self.allocation.view, time))
-    }
-
     fn measure_bandwidth(&self, proxy: &mut StreamProxy, placement: &Placement, stream: Stream) {
         let Resources { helpers, signals, deferred, .. } = &*self.partition.resources;
         let mut start = || {
-            let (helper, time) = (helpers.memory_pressure.as_ref()?, self.measured.home.value?);
+            let (helper, time) = (helpers.memory_pressure.as_ref()?, self.measured.time.value?);
             let beside = proxy.branch(stream, &placement.fence, i32::MIN).logged()?;
             let reading =
                 Arc::new(helper.start((stream, beside), time, signals.taken_address).logged()?);
@@ -242,4 +275,24 @@ impl<'s> Submission<'s> {
         };
         self.profile.add_reading(start());
     }
+}
+
+/// Queued work cannot change its fence. So while a latency tenant means to leave this one some SMs,
+/// the host stays only a few gates ahead of the GPU.
+fn is_paced(neighbours: &Neighbours) -> bool {
+    neighbours.above.is_some_and(|it| it.leaves.is_some())
+}
+
+/// Returns whether it may have waited.
+fn pace(resources: &Resources, stream: &ProgramStream, neighbours: &Neighbours) -> bool {
+    let Resources { backlog, signals, .. } = resources;
+    let mark = is_paced(neighbours).then(|| stream.oldest_mark());
+    if let Some(Some(mark)) = mark {
+        let has_passed = || (!mark.is_pending()).then_some(());
+        let is_short = backlog.wait(Urgency::Pacing, has_passed, || signals.is_held()).is_some();
+        signals.activity.is_paced.store(is_short.into(), Relaxed);
+    } else if mark.is_none() && neighbours.above.is_some() {
+        signals.activity.is_paced.store(0, Relaxed);
+    }
+    mark.is_some()
 }

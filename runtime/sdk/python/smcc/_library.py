@@ -5,13 +5,14 @@ is too late to put it there, so this module only looks for it in the process.
 """
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_uint, c_void_p
 
 _PARAMETERS: dict[str, list[type]] = {
     "smcc_partition_create": [POINTER(c_void_p), c_char_p, c_int, c_uint, c_int],
     "smcc_partition_destroy": [c_void_p],
     "smcc_partition_resize": [c_void_p, c_uint],
     "smcc_partition_set_class": [c_void_p, c_int],
+    "smcc_partition_set_slowdown": [c_void_p, c_double],
     "smcc_partition_sms": [c_void_p, POINTER(c_uint)],
     "smcc_stream_bind": [c_void_p, c_void_p],
 }

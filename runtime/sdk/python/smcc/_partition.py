@@ -66,6 +66,11 @@ class Partition:
         with self._lock:
             call("smcc_partition_set_class", self._open(), _class(kind))
 
+    def set_slowdown(self, percent: float) -> None:
+        """Sets what neighbours may add to a latency partition's time. It starts as 5."""
+        with self._lock:
+            call("smcc_partition_set_slowdown", self._open(), percent)
+
     def close(self) -> None:
         """Waits for the partition's work, unbinds its streams, and frees its SMs, if it is open."""
         with self._lock:

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use smcc_abi::control::CLAIM;
+
 use super::kernel::HelperKernel;
 use crate::cuda::{Device, Mapped, Memory, Stream};
 use crate::error::{Logged, Result};
@@ -61,7 +63,8 @@ impl MemoryPressure {
         self.results.words[*index].iter().for_each(|it| it.store(0, Relaxed));
         let window = (0.7 * microseconds.min(MOST_MICROSECONDS) * 1000.0) as u64;
         let reading = self.results.words.address(*index);
-        self.kernel.launch(1, &[self.lines.address, taken_address, reading, window], beside)?;
+        let arguments = [self.lines.address, taken_address, reading, window, CLAIM.into()];
+        self.kernel.launch(1, &arguments, beside)?;
         self.start_gate.launch(1, &[reading], stream).logged();
         Ok(Reading { index, results: self.results.clone() })
     }

@@ -1,40 +1,32 @@
-//! `--memory`: what a tenant's allocations are charged, and for how long.
+//! What a tenant's allocations are charged, and for how long. `--memory` caps the total.
 //!
 //! An allocation is charged before the driver makes it and refunded after the driver has freed it,
 //! so the tenant is never past its cap. No lock is held meanwhile, since a free can block.
 
 mod array;
-mod tally;
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
-use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use smcc_registry::{MemoryUse, Tally};
 
 pub use self::array::{Shape, Shape2d};
-use self::tally::Tally;
+use super::Tenant;
 use crate::cuda::{Context, Device, Status};
-use crate::error::{Result, warn};
+use crate::error::{Logged, Result, warn};
 use crate::settings::SETTINGS;
 
-/// There is none without a cap.
-pub static QUOTA: LazyLock<Option<Quota>> = LazyLock::new(|| {
-    let settings = SETTINGS.as_ref()?;
-    Some(Quota {
-        cap: settings.terms.memory?,
-        folder: settings.registry.join(settings.tenant.to_string()),
-        tallies: Mutex::default(),
-        charges: Mutex::default(),
-    })
-});
+/// There is none outside `smcc run`.
+pub static QUOTA: LazyLock<Option<Quota>> =
+    LazyLock::new(|| SETTINGS.as_ref().map(|_| Quota::default()));
 
+#[derive(Default)]
 pub struct Quota {
-    pub cap: u64,
-    folder: PathBuf,
-    tallies: Mutex<FxHashMap<Device, Arc<Mutex<Tally>>>>,
+    tallies: Mutex<FxHashMap<Device, Arc<Tally>>>,
     /// An entry for each time that the program must let go of the holder.
     charges: Mutex<BTreeMap<Holder, Vec<Arc<Charge>>>>,
 }
@@ -59,29 +51,30 @@ pub struct Request {
 /// It is refunded when dropped.
 struct Charge {
     request: Request,
-    tally: Arc<Mutex<Tally>>,
+    tally: Arc<Tally>,
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.tally.lock().refund(self.request.bytes);
+        self.tally.refund(self.request.bytes);
     }
 }
 
 impl Quota {
     /// What all the tenant's processes have on a GPU.
     pub fn used(&self, device: Device) -> Result<u64> {
-        Ok(self.tally(device)?.lock().total())
+        Ok(self.tally(device)?.all.total())
     }
 
     /// Calls `make` if there is room.
     pub fn allocate(&self, request: Request, make: impl FnOnce() -> Result<Holder>) -> Result<()> {
-        let tally = self.tally(request.device)?;
-        if !tally.lock().claim(request.bytes, self.cap) {
+        let Some(tally) = self.tally(request.device).logged() else { return make().map(drop) };
+        if !tally.claim(request.bytes, cap().unwrap_or(u64::MAX)) {
             return Status::OUT_OF_MEMORY.result();
         }
         let charge = Arc::new(Charge { request, tally });
         let holder = make()?;
+        charge.tally.note_peak();
         self.charges.lock().insert(holder, vec![charge]);
         Ok(())
     }
@@ -124,20 +117,29 @@ impl Quota {
         taken
     }
 
-    fn tally(&self, device: Device) -> Result<Arc<Mutex<Tally>>> {
+    fn tally(&self, device: Device) -> Result<Arc<Tally>> {
         let mut tallies = self.tallies.lock();
         if let Some(tally) = tallies.get(&device) {
             return Ok(tally.clone());
         }
-        // Another process may know the GPU by another number.
-        let uuid = device.uuid()?;
-        let table = self.folder.join(format!("memory-{:032x}", u128::from_be_bytes(uuid)));
-        let tally = Tally::join(table).unwrap_or_else(|error| {
-            warn(format_args!("--memory cannot count the tenant's other processes: {error}"));
-            Tally::alone()
-        });
-        Ok(tallies.entry(device).or_insert(Arc::new(Mutex::new(tally))).clone())
+        let (uuid, tenant) = (device.uuid()?, Tenant::of_program().ok_or("there is no tenant")?);
+        let tally =
+            MemoryUse::open(&tenant.folder(), uuid).and_then(MemoryUse::join).or_else(|error| {
+                if cap().is_some() {
+                    warn(format_args!(
+                        "--memory cannot count the tenant's other processes: {error}"
+                    ));
+                }
+                Tally::alone()
+            })?;
+        Ok(tallies.entry(device).or_insert(Arc::new(tally)).clone())
     }
+}
+
+/// The tenant's cap now. Asking for it needs a driver that has started.
+pub fn cap() -> Option<u64> {
+    let tenant = Tenant::of_program()?;
+    Some(tenant.registry.signals.memory_caps[tenant.slot].load(Relaxed)).filter(|&it| it > 0)
 }
 
 /// Refunds what ends with a context.

@@ -6,13 +6,12 @@ use cudarc::driver::sys::CUgraphInstantiate_flags as Flags;
 use smcc_abi::ledger::{Event, Reason, Route};
 
 use super::instance::{Destination, Instance, Pinning};
-use super::template::Template;
+use super::template::{Template, Variant};
 use crate::cuda::{Executable, Graph, OwnedEvent, Stopwatch, Stream, api};
 use crate::error::{Error, Logged, Result};
-use crate::policy::{self, Plan};
+use crate::policy::{self, Plan, Work};
 use crate::probes::{ProbeVersion, Selection};
-use crate::resources::direct::Priorities;
-use crate::resources::{Placement, Profile, Scaled, backlog};
+use crate::resources::{Counter, Placement, Profile, Scaled, StreamProxy, backlog};
 use crate::submit::Partition;
 use crate::submit::submission::Submission;
 
@@ -26,6 +25,8 @@ pub struct ExecutableState {
     last: Option<LastLaunch>,
     /// The probes with which the driver would make no replica, and its answer.
     refusal: Option<(ProbeVersion, Error)>,
+    /// For each event that has been counted since it last changed, its kernels' counters.
+    counters: Vec<(Event, Vec<Counter>)>,
 }
 
 struct LastLaunch {
@@ -64,12 +65,13 @@ impl ExecutableState {
         let flags = of(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
         let is_movable = own.pinning == Pinning::Initial && !launches_from_device;
         let template = is_movable.then(|| Template::new(graph, flags)).and_then(Result::logged);
-        let (profile, retired, last, refusal) = Default::default();
-        Ok(Self { own, profile, template, retired, last, refusal })
+        let (profile, retired, last, refusal, counters) = Default::default();
+        Ok(Self { own, profile, template, retired, last, refusal, counters })
     }
 
     /// Keeps the template up with a change to the executable, or else gives it up.
     pub fn follow(&mut self, change: impl FnOnce(&mut Template) -> Result<()>) {
+        self.counters.clear();
         if self.template.as_mut().is_some_and(|it| change(it).logged().is_none()) {
             self.drop_template();
         }
@@ -91,25 +93,23 @@ impl ExecutableState {
         &mut self,
         own: Executable,
         (partition, submission): (&Arc<Partition>, &Submission<'_>),
-        plan: &Plan,
         probes: Option<&Selection>,
     ) -> Result<()> {
-        let whole_gpu = &partition.resources.allocations.whole_gpu.fence;
-        submission.run(plan, Some(self.own.size()), |proxy, placement, stream| {
+        let work = Work::Graph { kernels: self.own.size() };
+        let (plan, whole_gpu) =
+            (&submission.plan(work), &partition.resources.allocations.whole_gpu);
+        let launch = |proxy: &mut StreamProxy, placement: &Placement, stream: Stream| {
             let destination = (partition.clone(), placement.clone());
             let mut launch = |stream| self.launch_at(own, &destination, plan, probes, stream);
-            let Priorities { asked, actual } = submission.priorities;
-            // See `super::upload`.
-            let priority = if partition.anchor.get().is_some() { asked } else { actual };
             // The driver's waits for the whole device, as in `cudaFree`, overlook a graph that was
             // launched in a green context's stream.
-            if !stream.is_green() && priority == actual {
+            if !stream.is_green() {
                 return launch(stream);
             }
-            let plain = proxy.stream(whole_gpu, priority)?;
+            let plain = proxy.stream(&whole_gpu.fence, submission.priority)?;
             proxy.hop(stream, plain, |_| launch(plain))
-        })?;
-        submission.notable(plan).inspect(|&event| self.count(partition, event));
+        };
+        submission.run(work, plan, launch)?.notable.inspect(|&event| self.count(partition, event));
         Ok(())
     }
 
@@ -135,6 +135,7 @@ impl ExecutableState {
         let uses = |it: &Instance| it.placement_in(partition).is_some();
         self.template.iter_mut().for_each(|it| drop(it.remove(uses)));
         self.retired.retain(|it| !uses(it));
+        self.counters.clear();
         self.last.take_if(|it| Arc::ptr_eq(&it.partition, partition));
         !uses(&self.own)
     }
@@ -152,15 +153,17 @@ impl ExecutableState {
             Ok(()) => resources.deferred.behind(stream, instance),
             Err(_) => std::mem::forget(instance),
         };
-        let obstacle = probes.and_then(|it| self.probe(destination, it, retire).err());
+        let stride = plan.gate.and_then(|it| it.stride);
+        let obstacle = probes.and_then(|it| self.probe((destination, stride), it, retire).err());
         let probed = probes.filter(|it| it.has_copies() && obstacle.is_none());
         let own_placement = self.own.placement_in(partition);
         let is_there =
             own_placement.map_or(self.own.functions().next().is_none(), |it| it == placement);
         let own_route = if own_placement.is_some() { Route::Fence } else { Route::Unfenced };
-        let template = self.template.as_mut().filter(|_| !is_there || probed.is_some());
+        let template =
+            self.template.as_mut().filter(|_| !is_there || probed.is_some() || stride.is_some());
         let (executable, instance, failure) =
-            match template.map(|it| it.replica(destination, probed, retire)) {
+            match template.map(|it| it.replica((destination, stride), probed, retire)) {
                 Some(Ok(replica)) => (replica.executable, &mut replica.instance, None),
                 other => (own, &mut self.own, other.and_then(Result::err)),
             };
@@ -197,7 +200,7 @@ impl ExecutableState {
     /// executable never has any, so that they can be detached.
     fn probe(
         &mut self,
-        destination: &Destination,
+        variant @ (destination, _): Variant<'_>,
         probes: &Selection,
         retire: impl Fn(Instance),
     ) -> Result<()> {
@@ -208,18 +211,20 @@ impl ExecutableState {
         }
         self.refusal.take_if(|(it, _)| *it != probes.version);
         if probes.has_copies() && self.refusal.is_none() {
-            let error = template.replica(destination, Some(probes), retire).err();
+            let error = template.replica(variant, Some(probes), retire).err();
             self.refusal =
                 error.map(|it| (probes.version, it.context("the driver refused its probed graph")));
         }
         self.refusal.clone().map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    fn count(&self, partition: &Partition, event: Event) {
-        self.own
-            .functions()
-            .flat_map(|it| partition.kernel(it))
-            .for_each(|it| it.counter(event).add(1));
+    fn count(&mut self, partition: &Partition, event: Event) {
+        if self.counters.iter().all(|(it, _)| *it != event) {
+            let kernels = self.own.functions().flat_map(|it| partition.kernel(it));
+            self.counters.push((event, kernels.map(|it| it.counter(event)).collect()));
+        }
+        let counters = self.counters.iter().filter(|(it, _)| *it == event);
+        counters.flat_map(|(_, it)| it).for_each(|it| it.add(1));
     }
 
     fn note(&mut self, executable: Executable, partition: &Arc<Partition>, stream: Stream) {

@@ -22,7 +22,6 @@ use super::submission::Submission;
 use super::{Partition, partitions};
 use crate::cuda::{Executable, Graph, KernelNode, Node, Stream};
 use crate::error::Result;
-use crate::policy::Work;
 use crate::resources::backlog;
 
 /// The program's own call, which may be repeated.
@@ -121,8 +120,7 @@ fn submit(
     let probes = partition.probes.select(kernels);
     let (profile, anchor) = state.lock().profile_and_anchor(partition);
     let submission = Submission::begin(partition, stream, &profile, anchor.as_ref())?;
-    let plan = submission.plan(Work::Graph);
-    state.lock().launch(executable, (partition, &submission), &plan, probes.as_ref())?;
+    state.lock().launch(executable, (partition, &submission), probes.as_ref())?;
     probes.inspect(|it| it.mark(stream));
     Ok(())
 }

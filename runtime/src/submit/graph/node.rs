@@ -15,7 +15,7 @@ use crate::cuda::{
 };
 use crate::error::Result;
 use crate::policy::trials::Trials;
-use crate::policy::{self, Facts, Measured, PartitionFacts, Place, Plan, Work};
+use crate::policy::{self, Facts, Measured, Neighbours, PartitionFacts, Place, Plan, Work};
 use crate::probes::ProbedCopy;
 use crate::resources::{
     Counter, Kernel, Placement, QueueSlot, Resources, Tenant, TwinCall, TwinLaunch,
@@ -55,13 +55,15 @@ pub fn plan(
 ) -> Result<Plan> {
     let (resources, is_outranked) = (&partition.resources, partition.is_outranked(0));
     let alone = PartitionFacts::alone(placement.sms, placement.fence.sms, resources.tenant.routing);
-    let mut facts =
-        kernel_facts::gather(resources, kernel, Some(details), (placement, &alone), is_outranked)?;
+    let neighbours = Neighbours::default();
+    let home = (placement, &alone, &neighbours);
+    let mut facts = kernel_facts::gather(resources, kernel, Some(details), home, is_outranked)?;
     facts.twin = facts.twin.and_then(|twin| objection.map_or(Ok(twin), Err));
     let trials = Trials::over(kernel.profile(details.geometry).profile.winner());
     Ok(policy::plan(&Facts {
         work: Work::Kernel(facts),
         partition: alone,
+        neighbours,
         measured: Measured { trials, ..Measured::default() },
     }))
 }

@@ -1,18 +1,23 @@
-//! Moves an executable graph to other SMs, which the driver cannot do. A clone of the program's
-//! graph is kept up with the changes made to the executable, and instantiated again where needed.
+//! Moves an executable graph to other SMs, or puts gates in it, which the driver cannot do. A clone of
+//! the program's graph is kept up with the changes made to the executable, and instantiated again as
+//! needed.
 
 use rustc_hash::FxHashMap;
+use smcc_abi::control::HOLD;
 
 use super::instance::{Destination, Instance, Pinning};
 use super::walk::Exclusive;
-use crate::cuda::{Executable, Graph, Node, api};
+use crate::cuda::{Executable, Graph, Node, NodeKind, OwnedNode, api};
 use crate::error::{Logged, Result};
 use crate::probes::{ProbeVersion, Selection};
 
-/// One for home, and one for wide.
-const REPLICAS_KEPT: usize = 2;
+/// For home and a part of it, each with gates at two strides.
+const REPLICAS_KEPT: usize = 4;
 
 const NOT_OUTERMOST: &str = "a node inside a child graph was updated";
+
+/// Where a replica's nodes go, and the kernels from one of its gates to the next if it has any.
+pub type Variant<'v> = (&'v Destination, Option<usize>);
 
 pub struct Template {
     graph: Graph,
@@ -32,6 +37,7 @@ pub struct Replica {
     pub instance: Instance,
     /// Of the probes that it was pinned with.
     version: Option<ProbeVersion>,
+    stride: Option<usize>,
     is_stale: bool,
 }
 
@@ -81,23 +87,24 @@ impl Template {
         self.replicas.iter_mut().for_each(|it| it.is_stale = true);
     }
 
-    /// The executable for `destination`. What those that it replaces were using is given to
+    /// The executable for `variant`. What those that it replaces were using is given to
     /// `retire`.
     pub fn replica(
         &mut self,
-        destination @ (partition, placement): &Destination,
+        variant @ ((partition, placement), stride): Variant<'_>,
         probes: Option<&Selection>,
         retire: impl Fn(Instance),
     ) -> Result<&mut Replica> {
         let version = probes.map(|it| it.version);
         let is_it = |it: &mut Replica| {
-            it.instance.placement_in(partition) == Some(placement) && it.version == version
+            it.instance.placement_in(partition) == Some(placement)
+                && (it.version, it.stride) == (version, stride)
         };
         let mut known = self.replicas.extract_if(.., is_it).next();
         let refreshes =
-            |it: &mut Replica| !it.is_stale || self.refresh(it, probes).logged().is_some();
+            |it: &mut Replica| !it.is_stale || self.refresh(it, variant, probes).logged().is_some();
         known.take_if(|it| !refreshes(it)).into_iter().for_each(|it| retire(it.destroy()));
-        let replica = known.map_or_else(|| self.instantiate(destination, probes), Ok)?;
+        let replica = known.map_or_else(|| self.instantiate(variant, probes), Ok)?;
         let excess = (self.replicas.len() + 1).saturating_sub(REPLICAS_KEPT);
         self.replicas.drain(..excess).for_each(|it| retire(it.destroy()));
         self.replicas.push(replica);
@@ -106,10 +113,10 @@ impl Template {
 
     fn instantiate(
         &self,
-        destination: &Destination,
+        variant @ (destination, stride): Variant<'_>,
         probes: Option<&Selection>,
     ) -> Result<Replica> {
-        let mut executable = Executable::default();
+        let (mut executable, _gates) = (Executable::default(), self.add_gates(variant)?);
         let call = || api::cuGraphInstantiateWithFlags(&mut executable, self.graph, self.flags);
         let instance = Instance::new(
             self.graph,
@@ -119,16 +126,31 @@ impl Template {
             call,
         )?;
         let version = probes.map(|it| it.version);
-        let mut replica = Replica { executable, instance, version, is_stale: false };
+        let mut replica = Replica { executable, instance, version, stride, is_stale: false };
         let mut disabled = self.disabled.iter().flat_map(|it| self.counterparts.get(it));
         disabled.try_for_each(|&node| replica.set_enabled(node, false)).map(|()| replica)
     }
 
-    fn refresh(&self, replica: &mut Replica, probes: Option<&Selection>) -> Result<()> {
+    fn refresh(
+        &self,
+        replica: &mut Replica,
+        variant: Variant<'_>,
+        probes: Option<&Selection>,
+    ) -> Result<()> {
+        let _gates = self.add_gates(variant)?;
         let call = || api::cuGraphExecUpdate_v2(replica.executable, self.graph, &mut [0; 3]);
         replica.instance.update(self.graph, None, probes, call)?;
         replica.is_stale = false;
         Ok(())
+    }
+
+    /// They stay in the graph for as long as the result is kept. The first is its stream's.
+    fn add_gates(&self, ((partition, _), stride): Variant<'_>) -> Result<Vec<OwnedNode>> {
+        let Some(stride) = stride else { return Ok(Vec::new()) };
+        let is_work = |it: &Node| matches!(it.kind(), Ok(NodeKind::Kernel | NodeKind::ChildGraph));
+        let gated = self.graph.nodes()?.into_iter().filter(is_work).step_by(stride).skip(1);
+        let address = partition.resources.signals.taken_address;
+        gated.filter_map(|it| it.wait_until_clear(self.graph, address, HOLD).transpose()).collect()
     }
 
     /// Destroys the chosen replicas, and gives what they were using.

@@ -25,7 +25,7 @@ pub fn capture_updatable(
     if origin.context()? == fence.context {
         return launch(origin);
     }
-    partition.hop(origin, fence, origin.priority()?, launch)
+    partition.hop(origin, fence, launch)
 }
 
 /// For just before the program makes `node` one.
@@ -39,9 +39,8 @@ pub fn make_updatable(node: Node) -> Result<()> {
     })
 }
 
-/// The driver uploads a graph again for a stream of another priority, which undoes the device's
-/// updates. So once there can be any, graphs are uploaded and launched at the priority that the
-/// program asked for.
+/// The driver may upload a graph again for another kind of stream, which undoes the device's updates.
+/// So once there can be any, a graph is uploaded in the stream in which it will be launched.
 pub fn upload(stream: Stream, call: StreamCall<'_>) -> Result<()> {
     match partitions::of_stream(stream).filter(|it| it.anchor.get().is_some()) {
         Some(partition) => partition.outside_fence(stream, call),

@@ -1,6 +1,7 @@
+mod sharing;
+
 use cudarc::driver::sys::CUlaunchAttributeID::*;
 use smcc_abi::companion::{Form, Twin};
-use smcc_abi::control::{CLAIM, HOLD};
 use smcc_abi::ledger::Reason::*;
 use smcc_abi::ledger::Route::{Fence, Unfenced};
 use smcc_abi::settings::{Class, Routing};
@@ -15,14 +16,7 @@ const ALONE: PartitionFacts = PartitionFacts {
 };
 const TWINS: PartitionFacts = PartitionFacts { routing: Routing::Twin, ..ALONE };
 const TRIMMED: PartitionFacts = PartitionFacts { sms: 33, fence_sms: 40, ..ALONE };
-const BATCH: PartitionFacts = PartitionFacts {
-    class: Class::Batch,
-    is_shared: true,
-    gives_way: true,
-    offer: Some(Offer { ratio: 0.5, patience: 50.0 }),
-    ..ALONE
-};
-const LATENCY: PartitionFacts = PartitionFacts { class: Class::Latency, gives_way: false, ..BATCH };
+const BATCH: PartitionFacts = PartitionFacts { class: Class::Batch, ..ALONE };
 
 const LOOPS: Twin = Twin {
     form: Form::Loop { width: 1 },
@@ -50,7 +44,8 @@ fn kernel(blocks: u32, twin: Option<TwinFacts>, on: PartitionFacts) -> KernelFac
 }
 
 fn plan_of(kernel: KernelFacts<'_>, partition: PartitionFacts) -> Plan {
-    plan(&Facts { work: Work::Kernel(kernel), partition, measured: Measured::default() })
+    let (neighbours, measured) = Default::default();
+    plan(&Facts { work: Work::Kernel(kernel), partition, neighbours, measured })
 }
 
 fn route_of(kernel: KernelFacts<'_>, partition: PartitionFacts) -> (Route, Reason) {
@@ -60,13 +55,6 @@ fn route_of(kernel: KernelFacts<'_>, partition: PartitionFacts) -> (Route, Reaso
 
 fn route(blocks: u32, twin: TwinFacts, partition: PartitionFacts) -> (Route, Reason) {
     route_of(kernel(blocks, Some(twin), partition), partition)
-}
-
-/// The plan for a graph with these times at home and wide, and this share of the bandwidth.
-fn graph(partition: PartitionFacts, figures: [Option<f32>; 3]) -> Plan {
-    let [home, wide, share] = figures.map(|value| Figure { value, is_settled: value.is_some() });
-    let measured = Measured { home, wide, share, ..Measured::default() };
-    plan(&Facts { work: Work::Graph, partition, measured })
 }
 
 #[test]
@@ -151,50 +139,12 @@ fn a_closed_kernel_leaves_the_fence_only_if_it_cannot_start_there() {
 }
 
 #[test]
-fn only_memory_bound_work_waits_while_a_latency_tenant_works() {
-    let gate = |partition, time, share| graph(partition, [time, None, share]).gate;
-    assert_eq!(gate(BATCH, None, None), Some(HOLD));
-    assert_eq!(gate(BATCH, Some(500.0), Some(0.8)), Some(HOLD));
-    assert_eq!(gate(BATCH, Some(500.0), Some(0.05)), Some(CLAIM));
-    assert_eq!(gate(BATCH, Some(5.0), None), Some(CLAIM));
-    assert_eq!(
-        gate(PartitionFacts { class: Class::Fixed, ..BATCH }, Some(500.0), Some(0.05)),
-        None
-    );
-    assert_eq!(gate(PartitionFacts { takes_turns: true, ..BATCH }, Some(5.0), None), Some(HOLD));
-    assert_eq!(gate(LATENCY, Some(500.0), Some(0.8)), None);
-    assert_eq!(plan_of(kernel(9999, Some(ROOMY), BATCH), BATCH).gate, None);
-}
-
-#[test]
-fn shared_work_is_timed_and_then_has_its_bandwidth_measured() {
-    let sample = |time, share| graph(BATCH, [time, None, share]).sample;
-    assert_eq!(sample(None, None), Some(Sample::Time));
-    assert_eq!(sample(Some(500.0), None), Some(Sample::BandwidthShare));
-    assert_eq!(sample(Some(500.0), Some(0.5)), None);
-    assert_eq!(graph(ALONE, [None; 3]).sample, None);
-}
-
-#[test]
-fn a_cap_charges_for_the_measured_traffic() {
-    let (capped, figures) =
-        (PartitionFacts { is_capped: true, ..ALONE }, [Some(100.0), None, Some(0.5)]);
-    assert_eq!([capped, ALONE].map(|it| graph(it, figures).charge), [Some(50_000_000), None]);
-}
-
-#[test]
-fn borrowing_needs_a_gain_and_for_batch_an_early_end() {
-    let borrows = |partition, home, wide| {
-        graph(partition, [Some(home), wide, Some(0.0)]).place == Place::Wide
-    };
-    assert!(borrows(BATCH, 80.0, None) && borrows(BATCH, 80.0, Some(45.0)));
-    assert!(!borrows(BATCH, 80.0, Some(60.0)) && !borrows(BATCH, 500.0, None));
-    assert!(borrows(LATENCY, 500.0, None) && borrows(LATENCY, 500.0, Some(300.0)));
-    assert!(!borrows(LATENCY, 500.0, Some(480.0)) && !borrows(LATENCY, 10.0, None));
-    assert!(!borrows(PartitionFacts { offer: None, ..LATENCY }, 500.0, Some(300.0)));
-    assert!(!borrows(
-        PartitionFacts { anchor: Some(Anchor::AtHome), ..LATENCY },
-        500.0,
-        Some(300.0)
-    ));
+fn only_a_plain_launch_whose_blocks_need_not_meet_is_repeated() {
+    let is_repeated = |kernel, partition| plan_of(kernel, partition).repeats_until.is_some();
+    let closed = kernel(512, None, ALONE);
+    assert!(is_repeated(closed, ALONE) && is_repeated(kernel(512, Some(ROOMY), ALONE), ALONE));
+    assert!(!is_repeated(KernelFacts { may_wait: true, ..closed }, ALONE));
+    assert!(!is_repeated(closed, PartitionFacts { is_capped: true, ..ALONE }));
+    assert!(!is_repeated(kernel(513, Some(ROOMY), ALONE), ALONE));
+    assert!(!is_repeated(kernel(1, Some(ROOMY), TRIMMED), TRIMMED));
 }

@@ -1,0 +1,136 @@
+//! Latency and batch tenants that share a mock GPU, with the programs of `fixtures/waits`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use smcc_abi::control::{CLAIM, HOLD};
+use smcc_registry::{GpuSignals, Registry, Reservation, now};
+
+use crate::mock::{Machine, Running, eventually};
+use crate::support::Run;
+use crate::waits::{machine, tenant};
+
+/// Under MPS, which the mock's daemon only pretends to give.
+fn start(machine: &Machine, name: &str, options: &str, case: &str) -> Running {
+    let options = format!("--device 0 --name {name} --report {name}.json {options}");
+    let mut command = machine.run(&format!("{options} -- timeout 60 ./program {case}"));
+    Running::start(command.env("MOCK_MPS_CLIENT", "1"))
+}
+
+fn ask(Running { smcc, .. }: &mut Running, order: &str) {
+    writeln!(smcc.stdin.as_mut().unwrap(), "{order}").unwrap();
+    assert!(
+        BufReader::new(smcc.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap() > 0
+    );
+}
+
+/// The sizes of the fences in which a `persistent` tenant's large kernels now run.
+fn sizes(machine: &Machine, running: &mut Running) -> Vec<u32> {
+    machine.write("sms.log", "");
+    ask(running, "launch");
+    let log = machine.read("sms.log");
+    let sizes = log.lines().step_by(2).map(|it| it.rsplit('=').next().unwrap().parse().unwrap());
+    let mut sizes = Vec::from_iter(sizes);
+    sizes.dedup();
+    sizes
+}
+
+fn report(machine: &Machine, name: &str, running: Running) -> Value {
+    let ended = running.end();
+    let report: Value = serde_json::from_str(&machine.read(&format!("{name}.json"))).unwrap();
+    assert!(ended.status.success() && report["errors"] == json!([]), "{}", ended.stderr);
+    report
+}
+
+fn signals(machine: &Machine) -> &'static GpuSignals {
+    &Registry::open(machine.registry().into()).unwrap().signals.gpus[0]
+}
+
+#[test]
+fn a_tenant_uses_all_but_fixed_tenants_sms_and_those_of_a_peer_at_work() {
+    for class in ["batch", "latency"] {
+        let (machine, options) = (machine(), format!("--class {class} --route fence"));
+        let _fixed = machine.admit("--device 0 --sms 32");
+        let mut peer = start(&machine, "peer", &format!("{options} --sms 36"), "persistent");
+        let mut own = start(&machine, "own", &options, "persistent");
+        ask(&mut own, "end");
+        eventually(|| sizes(&machine, &mut own) == [64]);
+        let top = machine.smcc("top --once").succeed().stdout;
+        assert!(top.contains("launches did not borrow, since a neighbour was at work"), "{top}");
+        ask(&mut peer, "end");
+        eventually(|| sizes(&machine, &mut own) == [100]);
+
+        let report = report(&machine, "own", own);
+        let kernel = &report["kernels"][1];
+        assert_eq!(kernel["not_borrowed"][0]["reason"], "in_use", "{report}");
+        assert!(kernel["borrowed_launches"].as_u64() > Some(0), "{report}");
+    }
+}
+
+#[test]
+fn no_kind_of_batch_work_runs_while_the_gpu_is_held() {
+    let kinds = [
+        ("fence", "persistent", "launch"),
+        ("twin", "persistent", "launch"),
+        ("fence", "large_graph", ""),
+    ];
+    for ((route, case, order), mps) in kinds.into_iter().flat_map(|it| [(it, "auto"), (it, "off")])
+    {
+        let machine = machine();
+        let _api = machine.admit(&format!("--device 0 --class latency --mps {mps}"));
+        let mut train =
+            start(&machine, "train", &format!("--class batch --route {route} --mps {mps}"), case);
+        (0..3).for_each(|_| ask(&mut train, order));
+
+        let (gpu, mut reservation, is_done) =
+            (signals(&machine), Reservation::default(), AtomicBool::new(false));
+        let mut reserve = |bits| (reservation.set(gpu, bits, now()), gpu.update_taken(now()));
+        reserve(HOLD | CLAIM);
+        let (start, mut has_lapsed) = (now(), false);
+        let has_run = scope(|scope| {
+            scope.spawn(|| (ask(&mut train, order), is_done.store(true, SeqCst)));
+            let mut renewed = start;
+            while renewed - start < Duration::from_millis(200) {
+                sleep(Duration::from_millis(1));
+                reserve(HOLD | CLAIM);
+                // On a busy machine, this thread may not run within its lease.
+                has_lapsed |=
+                    std::mem::replace(&mut renewed, now()) + Duration::from_millis(40) < renewed;
+            }
+            (is_done.load(SeqCst), reserve(0)).0
+        });
+        assert!(!has_run || has_lapsed, "{route} {case}, MPS {mps}");
+        let usage = &report(&machine, "train", train)["usage"][0];
+        assert!(usage["gave_way_seconds"].as_f64() > Some(0.0), "{usage}");
+    }
+}
+
+#[test]
+fn a_latency_tenant_that_never_rests_starves_no_one_and_is_told_the_cost() {
+    let machine = machine();
+    let mut train = start(&machine, "train", "--class batch --mps off", "large_graph");
+    let options = "--class latency --slowdown 100% --report api.json";
+    let mut api = Running::start(&mut tenant(&machine, options, "persistent"));
+    eventually(|| signals(&machine).taken.load(SeqCst) & HOLD != 0);
+    ask(&mut train, "");
+    eventually(|| {
+        machine.gpus()[0]["tenants"][1]["usage"]["slowdown_percent"].as_f64() > Some(1.0)
+    });
+    ask(&mut api, "end");
+    eventually(|| signals(&machine).taken.load(SeqCst) == 0);
+    assert!(report(&machine, "api", api)["usage"][0]["busy_seconds"].as_f64() > Some(0.9));
+}
+
+#[test]
+fn every_repeat_of_a_launch_is_counted_and_follows_a_resize() {
+    let machine = machine();
+    let mut running = start(&machine, "t", "--sms 32 --route fence", "persistent");
+    ask(&mut running, "end");
+    (0..300).for_each(|_| ask(&mut running, "launch"));
+    machine.smcc("set t --sms 16").succeed();
+    assert_eq!(sizes(&machine, &mut running), [16]);
+    assert_eq!(report(&machine, "t", running)["kernels"][1]["launches"][0]["count"], 1 + 6 * 301);
+}
