@@ -21,7 +21,8 @@ const GENERATION: u64 = 32;
 const CONTROL: u64 = 64;
 const STATUS: u64 = 512;
 /// The tenant's own SMs, and those with a neighbour's.
-const TARGETS: [Target; 2] = [Target { notice: 0, yields: 1 }, Target { notice: 1, yields: 3 }];
+const TARGETS: [Target; 2] =
+    [Target { notice: 0, yields: 1, awaits: 1 }, Target { notice: 1, yields: 3, awaits: 1 }];
 /// A bit at which workers only rest.
 const PRESSED: u32 = 1 << TARGETS.len();
 
@@ -34,6 +35,8 @@ struct Host<'s> {
     loses_grids: bool,
     is_released: bool,
     queues: Vec<u64>,
+    /// Grids that have been sent, and start once these bits are clear.
+    gated: Vec<(u32, Launch<'s>)>,
     /// How many more times the orders change.
     changes: u32,
     is_finished: bool,
@@ -111,6 +114,7 @@ fn set_up<'s>(
             loses_grids,
             is_released,
             queues,
+            gated: Vec::new(),
             changes,
             is_finished,
             fault,
@@ -136,8 +140,10 @@ impl<'s> Host<'s> {
             memory.set_word(GENERATION, memory.word(GENERATION) + u32::from(rng.u32(..3) == 0));
         }
         if !self.is_finished && gpu.rng.u32(..20) == 0 {
-            self.poll(gpu, launches);
+            self.poll(gpu);
         }
+        let taken = gpu.memory.word(TAKEN);
+        launches.extend(self.gated.extract_if(.., |(after, _)| taken & *after == 0).map(|it| it.1));
         if !self.is_finished && !self.is_released && gpu.rng.u32(..200) == 0 {
             self.watch(gpu, launches);
         }
@@ -145,16 +151,16 @@ impl<'s> Host<'s> {
     }
 
     /// What the scheduler's thread does with a launch.
-    fn poll(&mut self, gpu: &mut Gpu, launches: &mut Vec<Launch<'s>>) {
+    fn poll(&mut self, gpu: &mut Gpu) {
         let notices = with_status(&mut gpu.memory, LaunchStatus::take_notices);
         let orders = orders(&gpu.memory);
         let target = TARGETS[usize::from(orders.allow(TARGETS[1].yields))];
         if let Some(action) = step(&mut self.scheduler, Event::Polled { orders, notices, target }) {
-            assert_eq!(action, Action::Send);
+            let Action::Send { after } = action else { panic!("{action:?}") };
             // A launch can fail, and a grid that has been launched can be stuck for good.
             if gpu.rng.u32(..10) > 0 {
                 let grid = self.grid(Some(target), gpu);
-                launches.extend((!self.loses_grids).then_some(grid));
+                self.gated.extend((!self.loses_grids).then_some((after, grid)));
             }
         }
     }

@@ -20,7 +20,6 @@ hooks! {
     cuStreamDestroy | cuStreamDestroy_v2: fn(stream: Stream) => |real, _| {
         if !stream.is_legacy() && !stream.is_per_thread() {
             partitions::bind(stream, None).logged();
-            partitions::all().iter().for_each(|it| it.note_last_work(stream));
             partitions::of_stream(stream).inspect(|it| it.forget_stream(stream));
         }
         capture::destroy(stream, || real(stream))

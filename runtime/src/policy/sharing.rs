@@ -12,6 +12,8 @@ use super::{Above, Anchor, Facts, Gate, KernelFacts, Neighbours, Place, Sample, 
 /// Gates are this share of a latency tenant's patience apart, within these microseconds. Closer ones
 /// would cost over a tenth of the throughput, and wider ones would gain nothing.
 const SPACING: (f32, (f32, f32)) = (1.0 / 16.0, (25.0, 200.0));
+/// The microseconds of a sample that are its events' and not the work's.
+const TIMING: f32 = 4.0;
 /// For a graph that has not been timed.
 const FIRST_STRIDE: usize = 4;
 /// Any fence has room for a cluster of so many blocks.
@@ -29,7 +31,8 @@ pub fn gate(
         || choice.route == Route::Unfenced
         || partition.anchor == Some(Anchor::Away);
     let (share, (least, most)) = SPACING;
-    let (spacing, time) = ((share * patience).clamp(least, most), measured.time.value);
+    let time = measured.time.value.map(|it| (it - TIMING).max(TIMING / 2.0));
+    let spacing = (share * patience).clamp(least, most);
     let (stretch, stride) = match *work {
         Work::Graph { kernels } if partition.anchor.is_none() => {
             // A power of two, since each new stride needs a new executable.
@@ -130,8 +133,12 @@ pub fn sample(
         _ if choice.is_preemptible() => is_minded && !partition.is_capped,
         _ => is_minded || partition.is_capped,
     };
-    if measured.is_sampling || !(gives_way || partition.is_capped || choice.needs_time) {
+    if measured.is_sampling {
         None
+    } else if !(gives_way || partition.is_capped || choice.needs_time) {
+        // One sample tells how much work a stream of repeats holds.
+        let is_wanted = partition.class != Class::Latency && matches!(work, Work::Kernel(_));
+        (is_wanted && measured.time.value.is_none()).then_some(Sample::Time)
     } else if !measured.time.is_settled || measured.is_due {
         Some(Sample::Time)
     } else {

@@ -16,8 +16,10 @@ use super::capture;
 use crate::cuda::{Context, OwnedEvent, RelaxedCapture, api};
 use crate::error::{Logged, Result};
 
-/// A milestone follows one launch in this many. Together they cover more than the driver queues.
-const LAUNCHES_PER_MILESTONE: usize = 16;
+/// A launch counts as at most so many microseconds, and as that many unless it is known to be short.
+pub const LONG_LAUNCH: f32 = 128.0;
+/// A milestone follows so many. Together they cover more launches than the driver queues.
+const MICROSECONDS_PER_MILESTONE: usize = 16 * LONG_LAUNCH as usize;
 const MILESTONES: usize = 128;
 const POLL: Duration = Duration::from_micros(50);
 /// Most waits are shorter than this, and a sleep would leave the GPU with no work after them.
@@ -47,7 +49,7 @@ pub enum Urgency {
 pub struct Backlog {
     context: Context,
     now: OwnedEvent,
-    launches: AtomicUsize,
+    submitted: AtomicUsize,
     /// Each follows all the context's work up to some recent launch.
     milestones: Vec<OwnedEvent>,
     /// By urgency.
@@ -74,18 +76,18 @@ impl Backlog {
         Ok(Self {
             context,
             now: OwnedEvent::new()?,
-            launches: AtomicUsize::new(0),
+            submitted: AtomicUsize::new(0),
             milestones: (0..MILESTONES).map(|_| OwnedEvent::new()).collect::<Result<_>>()?,
             stalls: [stall()?, stall()?, stall()?, stall()?],
         })
     }
 
-    /// Notes that work has been submitted, which for a graph may be many `kernels`.
-    pub fn note(&self, kernels: usize) {
-        let added = kernels.clamp(1, LAUNCHES_PER_MILESTONE);
-        let before = self.launches.fetch_add(added, Relaxed);
-        let milestone = (before + added) / LAUNCHES_PER_MILESTONE;
-        if milestone > before / LAUNCHES_PER_MILESTONE {
+    /// Notes that work has been submitted.
+    pub fn note(&self, microseconds: f32) {
+        let added = (microseconds as usize).clamp(1, MICROSECONDS_PER_MILESTONE);
+        let before = self.submitted.fetch_add(added, Relaxed);
+        let milestone = (before + added) / MICROSECONDS_PER_MILESTONE;
+        if milestone > before / MICROSECONDS_PER_MILESTONE {
             self.mark(&self.milestones[milestone % MILESTONES]);
         }
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Counter;
 use crate::cuda::{Function, Geometry, LaunchDetails};
-use crate::policy::{self, Cluster};
+use crate::policy::{self, Cluster, Gate};
 
 /// Then the launch is planned again, which also keeps its measurements fresh.
 const USES: u32 = 255;
@@ -13,7 +13,8 @@ const MOST_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub struct Repeats {
-    known: FxHashMap<Key, Repeat>,
+    /// With the uses that are left.
+    known: FxHashMap<Key, (Repeat, u32)>,
     epoch: Epoch,
 }
 
@@ -32,11 +33,10 @@ pub struct Key {
 pub struct Repeat {
     /// See [`policy::Plan::repeats_until`].
     pub until: u32,
-    /// What it uses of [`super::StreamState::ungated`].
+    pub gate: Option<Gate>,
     pub microseconds: f32,
     /// For its route, and for what else the report says of it.
     pub counters: [Option<Counter>; 2],
-    uses: u32,
 }
 
 impl Key {
@@ -48,16 +48,10 @@ impl Key {
     }
 }
 
-impl Repeat {
-    pub fn new(until: u32, microseconds: f32, counters: [Option<Counter>; 2]) -> Self {
-        Self { until, microseconds, counters, uses: USES }
-    }
-}
-
 impl Repeats {
     pub fn take(&mut self, key: &Key, epoch: Epoch) -> Option<Repeat> {
-        let repeat = self.known.get_mut(key).filter(|_| self.epoch == epoch)?;
-        repeat.uses = repeat.uses.checked_sub(1)?;
+        let (repeat, uses) = self.known.get_mut(key).filter(|_| self.epoch == epoch)?;
+        *uses = uses.checked_sub(1)?;
         Some(*repeat)
     }
 
@@ -67,7 +61,7 @@ impl Repeats {
             self.known.clear();
         }
         match repeat {
-            Some(repeat) => self.known.insert(key, repeat),
+            Some(repeat) => self.known.insert(key, (repeat, USES)),
             None => self.known.remove(&key),
         };
     }

@@ -7,7 +7,7 @@ use smcc_abi::control::HOLD;
 use smcc_abi::settings::Class;
 use smcc_registry::{Activity, GpuSignals, Neighbour, Registry, Signals};
 
-use super::{Allocation, Placement, Tenant};
+use super::{Allocation, Tenant};
 use crate::cuda::{self, Shared};
 use crate::error::Result;
 use crate::policy::{Above, Gate, Neighbours};
@@ -29,6 +29,7 @@ pub struct SharedSignals {
     /// Whether this process's latest work was on borrowed SMs, and was of a kind that gives way.
     is_borrowing: AtomicBool,
     is_gated: AtomicBool,
+    must_pace: AtomicBool,
 }
 
 impl SharedSignals {
@@ -45,6 +46,7 @@ impl SharedSignals {
             generation_address: on_device.address(&all.generations[tenant.slot]),
             is_borrowing: false.into(),
             is_gated: false.into(),
+            must_pace: false.into(),
         })
     }
 
@@ -64,15 +66,19 @@ impl SharedSignals {
         self.is_gated.load(Relaxed)
     }
 
-    pub fn note_placement(&self, allocation: &Allocation, placement: &Placement) {
-        self.is_borrowing.store(allocation.borrows(placement), Relaxed);
+    pub fn note_work(&self, is_borrowing: bool, is_gated: bool) {
+        self.is_borrowing.store(is_borrowing, Relaxed);
+        self.is_gated.store(is_gated, Relaxed);
     }
 
-    /// For work that begins with a gate, or that never gives way. A request that arrives during it
-    /// waits for half a stretch on average.
-    pub fn note_gate(&self, gate: Option<Gate>) {
-        self.is_gated.store(gate.is_some(), Relaxed);
-        if let Some(Gate { spacing, time: Some(time), stretch: Some(stretch), .. }) = gate {
+    /// Whether a latency tenant meant to leave this one some SMs, as of [`Self::neighbours`].
+    pub fn must_pace(&self) -> bool {
+        self.must_pace.load(Relaxed)
+    }
+
+    /// A request that arrives during the work after a gate waits for half a stretch on average.
+    pub fn note_gate(&self, gate: Gate) {
+        if let Gate { spacing, time: Some(time), stretch: Some(stretch), .. } = gate {
             let wait = LEAVING + if time < spacing { spacing } else { stretch } / 2.0;
             let (overrun, weight) = (&self.activity.overrun, time.max(spacing) / OVERRUN_HORIZON);
             let last =
@@ -90,6 +96,10 @@ impl SharedSignals {
         // One that leaves nothing holds the GPU when it works.
         let quarters = view.above().map(|it| self.of(it).quarters_left.load(Relaxed) as usize);
         let quarters = quarters.filter(|&it| it > 0 && view.class == Class::Batch).min();
+        if self.must_pace() != quarters.is_some() {
+            self.must_pace.store(quarters.is_some(), Relaxed);
+            self.activity.is_paced.store(0, Relaxed);
+        }
         let above = |patience| Above {
             patience,
             leaves: quarters.map(|it| view.layout.quarters(it, view.units)),

@@ -38,7 +38,7 @@ pub struct StreamState {
     pub repeats: Repeats,
     /// The microseconds of work that may still follow its last gate.
     pub ungated: f32,
-    /// Each follows the work after one of its latest gates. The oldest comes first.
+    /// Each follows one of its latest gates. The oldest comes first.
     marks: VecDeque<OwnedEvent>,
 }
 
@@ -66,10 +66,10 @@ impl ProgramStreams {
         work(&mut stream.state.lock())
     }
 
-    /// For a stream that the program is about to destroy.
-    pub fn remove(&self, handle: Stream) -> Option<Arc<ProgramStream>> {
-        let id = handle.id().ok()?;
-        self.by_id.write().remove(&id)
+    /// The driver is not asked for its id, since it may be in a capture.
+    pub fn remove(&self, handle: Stream) -> Vec<Arc<ProgramStream>> {
+        let is_it = |it: Stream| it == handle || it.is_legacy() && handle.is_legacy();
+        self.by_id.write().extract_if(|_, it| is_it(it.handle)).map(|(_, it)| it).collect()
     }
 
     /// During a capture they cannot be asked about, and count as idle. Their context must be current.
@@ -97,21 +97,16 @@ impl ProgramStream {
     pub fn note_work(&self) {
         self.has_work.store(true, Release);
     }
-
-    /// What must have passed before a host that is paced adds more.
-    pub fn oldest_mark(&self) -> Option<Event> {
-        let marks = &self.state.lock().marks;
-        marks.front().filter(|_| marks.len() == PACED_GATES).map(|it| **it)
-    }
 }
 
 impl StreamState {
-    pub fn mark(&mut self, stream: Stream) -> Result<()> {
-        let _relaxed = RelaxedCapture::begin();
-        let oldest = (self.marks.len() == PACED_GATES).then(|| self.marks.pop_front()).flatten();
-        let event = oldest.map_or_else(OwnedEvent::new, Ok)?;
+    /// Marks a new gate. Returns the oldest mark that is kept, once there are enough.
+    pub fn mark(&mut self, stream: Stream) -> Result<Option<Event>> {
+        let (_relaxed, is_full) = (RelaxedCapture::begin(), self.marks.len() == PACED_GATES);
+        let event =
+            is_full.then(|| self.marks.pop_front()).flatten().map_or_else(OwnedEvent::new, Ok)?;
         let recorded = event.record(stream);
         self.marks.push_back(event);
-        recorded
+        recorded.map(|()| is_full.then(|| *self.marks[0]))
     }
 }

@@ -144,6 +144,7 @@ impl PreemptibleLaunch {
         Target {
             notice: fence.serial % MAX_UNITS,
             yields: if is_stranded { yields & HOLD } else { yields },
+            awaits: HOLD,
         }
     }
 

@@ -14,6 +14,8 @@ use super::tuner::Tuner;
 /// its burst of work, and within these.
 const OVERRUNS_TO_LINGER: u32 = 4;
 const LINGER: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
+/// It does so only for this many bursts after it has had such a gap.
+const GAP_MEMORY: u32 = 8;
 /// Work that never rests is cut into bursts of this length.
 const LONGEST_BURST: Duration = Duration::from_millis(250);
 
@@ -24,11 +26,13 @@ pub struct State {
     /// The length of a typical one.
     pub typical: Duration,
     pub tuner: Tuner,
+    /// When its streams were last found idle, if no work has come since.
+    idle_since: Option<Duration>,
+    lingers_for: u32,
 }
 
 struct Burst {
     since: Duration,
-    idle_since: Option<Duration>,
     /// The count of launches at its start.
     launches: u64,
     /// Whether others are held throughout, and whether any of them was at work when it began.
@@ -63,7 +67,12 @@ pub enum Event {
 /// Returns what others have added to the tenant's time by this event.
 pub fn step(state: &mut State, now: Duration, terms: Terms, event: Event) -> Duration {
     let linger = state.linger(now, terms);
-    match (event, &mut state.burst) {
+    if !matches!(event, Event::Poll { is_busy: false, .. })
+        && state.idle_since.take().is_some_and(|it| now - it <= linger)
+    {
+        state.lingers_for = GAP_MEMORY;
+    }
+    match (event, &state.burst) {
         (Event::Launch { launches }, None) => {
             state.begin(now, terms, launches);
             let waits_for = terms.priority.filter(|it| it.is_contended).map(|it| it.overrun);
@@ -76,14 +85,15 @@ pub fn step(state: &mut State, now: Duration, terms: Terms, event: Event) -> Dur
             state.begin(now, terms, launches);
             delay
         }
-        (Event::Poll { launches, is_busy: false }, Some(burst)) => {
-            let end = *burst.idle_since.get_or_insert(now);
-            if now - end >= linger { state.end(end, terms, launches) } else { Duration::ZERO }
+        (Event::Poll { launches, is_busy: false }, Some(_)) => {
+            let end = *state.idle_since.get_or_insert(now);
+            if state.lingers_for == 0 || now - end >= linger {
+                state.end(end, terms, launches)
+            } else {
+                Duration::ZERO
+            }
         }
-        (_, burst) => {
-            burst.iter_mut().for_each(|it| it.idle_since = None);
-            Duration::ZERO
-        }
+        _ => Duration::ZERO,
     }
 }
 
@@ -97,7 +107,7 @@ impl State {
         }
     }
 
-    /// For how long its streams must be idle before it counts as that.
+    /// The longest gap in its work that is not idleness.
     pub fn linger(&self, now: Duration, terms: Terms) -> Duration {
         let so_far = self.burst.as_ref().map_or(Duration::ZERO, |it| now - it.since);
         let overrun = terms.priority.map_or(Duration::ZERO, |it| it.overrun);
@@ -108,11 +118,12 @@ impl State {
         let may_share = terms.priority.is_some_and(|it| it.is_beside && it.is_paced);
         let is_contended = terms.priority.is_some_and(|it| it.is_contended);
         let holds = !(may_share && self.tuner.shares());
-        self.burst = Some(Burst { since: now, idle_since: None, launches, holds, is_contended });
+        self.burst = Some(Burst { since: now, launches, holds, is_contended });
     }
 
     fn end(&mut self, end: Duration, terms: Terms, launches: u64) -> Duration {
         let Some(burst) = self.burst.take() else { return Duration::ZERO };
+        self.lingers_for = self.lingers_for.saturating_sub(1);
         let (time, launches) = (end - burst.since, launches - burst.launches);
         self.typical = if self.typical.is_zero() { time } else { (7 * self.typical + time) / 8 };
         match terms.priority.filter(|it| it.is_beside && burst.is_contended && launches > 0) {
@@ -166,19 +177,20 @@ mod tests {
     fn the_gaps_between_tokens_are_not_idleness() {
         // Requests of 32 tokens, each of 2 ms and a gap of 0.4.
         let is_busy = |time| time % 200_000 < 32 * 2400 && time % 200_000 % 2400 < 2000;
-        assert_eq!(reservations(terms(200), 600_000, is_busy), [32 * 2400 + 400; 3]);
+        let lengths = reservations(terms(200), 600_000, is_busy);
+        assert_eq!(lengths, [2000, 31 * 2400 + 400, 32 * 2400 + 400, 32 * 2400 + 400]);
     }
 
     #[test]
     fn others_that_leave_at_once_get_every_gap() {
         let lengths = reservations(terms(10), 5000, |time| time % 500 < 300);
-        assert_eq!(lengths, [340; 10]);
+        assert_eq!(lengths, [300; 10]);
     }
 
     #[test]
     fn others_that_are_slow_to_leave_still_get_the_time_between_short_requests() {
         let lengths = reservations(terms(5000), 20_000, |time| time % 2000 < 300);
-        assert!(lengths.len() == 10 && lengths.iter().all(|&it| it <= 400), "{lengths:?}");
+        assert!(lengths.len() == 10 && lengths.iter().all(|&it| it == 300), "{lengths:?}");
     }
 
     #[test]

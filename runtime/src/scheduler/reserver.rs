@@ -17,6 +17,8 @@ use crate::resources::{Allocation, Resources};
 /// For this long after its work, a latency tenant's scheduler polls for more. Waking it would cost a
 /// request tens of microseconds.
 const POLLING: Duration = Duration::from_secs(1);
+/// What an H200 takes to turn from one process to another.
+const CONTEXT_SWITCH: Duration = Duration::from_micros(150);
 
 pub struct Reserver {
     /// How many launches have begun, and have ended.
@@ -138,12 +140,14 @@ impl Reserver {
         let is_working = |it: &&Neighbour| taken.contains(it.units);
         let is_paced =
             |it: &Neighbour| it.class != Class::Batch || signals.of(it).is_paced.load(Relaxed) != 0;
+        let is_beside = view.below().all(|it| !it.takes_turns);
         let overruns = view.below().map(|it| signals.of(it).overrun.load(Relaxed));
         let priority = overruns.max().map(|overrun| Priority {
             slowdown: view.slowdown.fraction() as f32,
-            overrun: Duration::from_nanos(overrun),
+            overrun: Duration::from_nanos(overrun)
+                + if is_beside { Duration::ZERO } else { CONTEXT_SWITCH },
             is_contended: view.below().any(|it| is_working(&it)),
-            is_beside: view.below().all(|it| !it.takes_turns),
+            is_beside,
             is_paced: view.below().filter(is_working).all(is_paced),
         });
         Terms { units: view.units.0, priority }

@@ -37,6 +37,9 @@ pub struct Target {
     pub notice: u32,
     /// The bits of `taken` at which it leaves.
     pub yields: u32,
+    /// The one of those for which it can wait on the GPU, and so start sooner than the host could
+    /// launch it.
+    pub awaits: u32,
 }
 
 pub enum Event {
@@ -52,8 +55,9 @@ pub enum Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Launch a grid at the target. If that fails, the next poll asks again.
-    Send,
+    /// Launch a grid at the target, which starts once none of the bits `after` is taken. If that
+    /// fails, the next poll asks again.
+    Send { after: u32 },
     /// Let the reserve grid start, since those that the scheduler sends do not arrive.
     ReleaseReserve,
 }
@@ -68,7 +72,10 @@ pub fn step(state: &mut State, event: Event) -> Option<Action> {
         Event::Polled { orders, notices, target } => {
             state.served &= !notices;
             let is_served = state.served_in(orders.generation) >> target.notice & 1 == 1;
-            (orders.allow(target.yields) && !is_served).then_some(Action::Send)
+            let after = target.yields & target.awaits & orders.taken;
+            // The latency tenant's other bits go with its hold.
+            let is_allowed = orders.allow(if after == 0 { target.yields } else { 0 });
+            (is_allowed && !is_served).then_some(Action::Send { after })
         }
         Event::Watched { may_lack_workers: false, .. } => {
             state.without_workers = Duration::ZERO;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use smcc_abi::control::{CLAIM, LaunchStatus};
+use smcc_abi::control::{CLAIM, HOLD, LaunchStatus};
 use smcc_abi::settings::Class;
 use smcc_registry::now;
 
@@ -17,7 +17,7 @@ use super::bandwidth::Bandwidth;
 use super::inbox::Inbox;
 use super::preemptible::{HotSwap, PreemptibleLaunch};
 use super::reserver::Reserver;
-use super::step::{Event, Orders, step};
+use super::step::{Action, Event, Orders, step};
 use crate::cuda::RelaxedCapture;
 use crate::error::{Logged, Result};
 use crate::policy::{self, Place};
@@ -130,11 +130,12 @@ impl SchedulerThread {
             }
             !is_finished
         });
+        let neighbours = resources.signals.neighbours(allocation);
         hot_swap.clone().prepare(&mut launches.iter().map(PreemptibleLaunch::original));
         for launch in launches.iter_mut().filter(|it| it.status().has_started()) {
             let notices = launch.status().take_notices();
             launch.swap(&**hot_swap, allocation);
-            let neighbours = resources.signals.neighbours(allocation);
+            let origin = (launch.stream_id, launch.priority);
             let place =
                 policy::place_workers(&neighbours, launch.watched.profile.step_microseconds());
             let part = match place {
@@ -145,14 +146,16 @@ impl SchedulerThread {
             let target = launch.target(&neighbours, place, placement);
             let (generation, is_paused) = (allocation.generation, allocation.view.is_paused);
             let orders = Orders { generation, is_paused, taken: neighbours.taken };
-            if step(&mut launch.state, Event::Polled { orders, notices, target }).is_some() {
-                stream_for(streams, launch, &placement.fence)
-                    .and_then(|it| {
-                        launch.send((resources, bandwidth), allocation, (placement, target), it)
-                    })
-                    .logged();
-                resources.signals.note_placement(allocation, placement);
-            }
+            let polled = Event::Polled { orders, notices, target };
+            let Some(Action::Send { after }) = step(&mut launch.state, polled) else { continue };
+            let send = |stream: &mut InternalStream| {
+                if after != 0 {
+                    stream.stream.wait_until_clear(resources.signals.taken_address, after)?;
+                }
+                launch.send((resources, bandwidth), allocation, (placement, target), stream)
+            };
+            stream_for(streams, origin, &placement.fence).and_then(send).logged();
+            resources.signals.note_work(allocation.borrows(placement), target.yields & HOLD != 0);
         }
     }
 
@@ -198,21 +201,20 @@ impl SchedulerThread {
     }
 }
 
-/// A stream in which a grid for `launch` can start at once. Where the SMs were wanted back only
+/// A stream in which a grid for the program's stream `origin` can start at once. Where the SMs were wanted back only
 /// briefly, part of the last grid is still at work in its own.
 fn stream_for<'s>(
     streams: &'s mut Vec<(u64, InternalStream)>,
-    launch: &PreemptibleLaunch,
+    (origin, priority): (u64, i32),
     fence: &Arc<Fence>,
 ) -> Result<&'s mut InternalStream> {
-    let there =
-        || streams.iter().enumerate().filter(|(_, (_, it))| it.is_in(fence, launch.priority));
+    let there = || streams.iter().enumerate().filter(|(_, (_, it))| it.is_in(fence, priority));
     let idle = there().find(|(_, (_, it))| !it.stream.is_pending());
-    let last_own = || there().filter(|(_, (id, _))| *id == launch.stream_id).nth(MOST_STREAMS - 1);
+    let last_own = || there().filter(|(_, (id, _))| *id == origin).nth(MOST_STREAMS - 1);
     let position = idle.or_else(last_own).map_or(streams.len(), |(position, _)| position);
     if position == streams.len() {
-        streams.push((launch.stream_id, InternalStream::new(fence, launch.priority)?));
+        streams.push((origin, InternalStream::new(fence, priority)?));
     }
-    streams[position].0 = launch.stream_id;
+    streams[position].0 = origin;
     Ok(&mut streams[position].1)
 }

@@ -1,18 +1,17 @@
 //! One launch of a kernel in a stream.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use smcc_abi::ledger::{Event, Reason};
 
 use super::submission::Submission;
-use super::{Partition, StreamCall, count_unheld, graph, kernel_facts, partitions};
-use crate::cuda::{Function, LaunchDetails, Status, Stopwatch, Stream, tracer};
+use super::{Partition, StreamCall, count_unheld, graph, kernel_facts, partitions, repeat};
+use crate::cuda::{Function, LaunchDetails, Status, Stopwatch, Stream};
 use crate::error::{Error, Logged, Result};
 use crate::policy::{KernelFacts, Plan, Work};
 use crate::probes::ProbedCopy;
-use crate::resources::repeats::{Key, Repeat};
-use crate::resources::{Kernel, Placement, Resources, StreamProxy, TwinCall, backlog};
+use crate::resources::repeats::Repeat;
+use crate::resources::{Kernel, Placement, StreamProxy, TwinCall, backlog};
 use crate::scheduler::NewLaunch;
 
 #[derive(Clone, Copy)]
@@ -26,41 +25,21 @@ pub struct Launch<'l> {
 
 impl Launch<'_> {
     pub fn run(&self) -> Status {
+        let is_capturing = self.stream.is_capturing();
+        if let Some(launched) = (!is_capturing).then(|| repeat::launch(self)).flatten() {
+            return launched.into();
+        }
         let launched = match partitions::of_stream(self.stream) {
-            Some(partition) if self.stream.is_capturing() => self.capture(&partition),
-            Some(partition) => self.repeat(&partition).unwrap_or_else(|| {
+            Some(partition) if is_capturing => self.capture(&partition),
+            Some(partition) => {
                 let held = partition.enter(|| self.hold(&partition));
                 held.or_else(|cause| self.escape(&partition, &cause))
-            }),
-            None if self.stream.is_capturing() => (self.original)(self.stream),
+            }
+            None if is_capturing => (self.original)(self.stream),
             None => backlog::submit(|| (self.original)(self.stream))
                 .map(|()| count_unheld(self.stream, self.function, None)),
         };
         launched.into()
-    }
-
-    /// Makes the program's own call, if that was the plan for the last such launch and still holds.
-    fn repeat(&self, partition: &Partition) -> Option<Result<()>> {
-        let resources @ Resources { streams, signals, .. } = &*partition.resources;
-        let key =
-            Key::new(self.function, self.details?).filter(|_| partition.anchor.get().is_none())?;
-        let stream = streams.get(self.stream).ok()?;
-        streams.with(&stream, |state| {
-            let repeat = state.repeats.take(&key, resources.epoch())?;
-            let is_confined =
-                repeat.until != 0 && signals.gpu.taken.load(Relaxed) & repeat.until != 0;
-            if is_confined || repeat.microseconds > state.ungated {
-                return None;
-            }
-            state.ungated -= repeat.microseconds;
-            tracer::place(self.stream);
-            let _launching = partition.scheduler.begin_launch();
-            Some(backlog::submit(|| (self.original)(self.stream)).map(|()| {
-                stream.note_work();
-                resources.backlog.note(1);
-                repeat.counters.into_iter().flatten().for_each(|it| it.add(1));
-            }))
-        })
     }
 
     /// Launches the kernel, or its probed copy if a probe has chosen it. After an error, nothing
@@ -109,12 +88,10 @@ impl Launch<'_> {
         // A key leaves out the attributes that bear only on a twin.
         let is_keyed = facts.attributes.is_empty() || kernel.twin.is_err();
         let is_alike = outcome.is_plain && is_keyed && resources.tenant.probe_generation() == 0;
-        let microseconds = plan.gate.map_or(0.0, |it| it.time.unwrap_or(f32::INFINITY));
-        let repeat = plan.repeats_until.filter(|_| is_alike && submission.allocation.is_complete());
-        if let Some(key) = self.details.and_then(|it| Key::new(self.function, it)) {
-            let repeat = repeat.map(|until| Repeat::new(until, microseconds, counters));
-            resources.streams.with(&submission.stream, |it| it.repeats.set(key, epoch, repeat));
-        }
+        let until = plan.repeats_until.filter(|_| is_alike && submission.allocation.is_complete());
+        let microseconds = submission.measured.time.value.unwrap_or(0.0).min(backlog::LONG_LAUNCH);
+        let repeat = until.map(|until| Repeat { until, gate: plan.gate, microseconds, counters });
+        repeat::remember(self, (resources, &submission.stream), epoch, repeat);
         Ok(())
     }
 

@@ -3,12 +3,14 @@
 //! All go the same way: begin a [`submission`], gather facts, ask [`crate::policy::plan`], and
 //! carry the plan out. [`kernel`] shows that from top to bottom.
 
+mod gate;
 pub mod graph;
 pub mod kernel;
 mod kernel_facts;
 pub mod memory;
 mod partition;
 pub mod partitions;
+mod repeat;
 mod submission;
 mod unheld;
 

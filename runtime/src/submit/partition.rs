@@ -145,18 +145,16 @@ impl Partition {
         streams.with(stream, |_| proxies.with(stream.id, work))
     }
 
-    /// For any stream that the program is about to destroy. Its work outlives it, so from now on an
-    /// event tells of that.
-    pub fn note_last_work(&self, stream: Stream) {
-        if let Some(known) =
-            self.resources.streams.remove(stream).filter(|_| !stream.is_capturing())
-        {
-            self.enter(|| self.with_proxy(&known, |it| it.hop(stream, stream, |_| Ok(()))))
-                .logged();
+    /// For a stream that is about to be destroyed, or bound. From now on an event tells of the work
+    /// that it has.
+    pub(super) fn let_go_of(&self, stream: Stream) {
+        let known = self.resources.streams.remove(stream);
+        for known in known.iter().filter(|it| it.can_be_watched() && !stream.is_capturing()) {
+            self.enter(|| self.with_proxy(known, |it| it.hop(stream, stream, |_| Ok(())))).logged();
         }
     }
 
-    /// For such a stream of its own context.
+    /// For a stream of its context that the program is about to destroy.
     pub fn forget_stream(&self, stream: Stream) {
         if !self.resources.direct.remove(stream) {
             self.resources.allocations.whole_gpu.fence.count_stream(false);

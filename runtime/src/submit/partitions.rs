@@ -124,8 +124,10 @@ pub fn as_the_program_sees(context: Context) -> Context {
     fenced.map_or(context, |it| it.resources.context)
 }
 
-/// With no partition, `stream` goes back to the program's.
+/// With no partition, `stream` goes back to the program's. That is also for one that is about to be
+/// destroyed.
 pub fn bind(stream: Stream, partition: Option<Arc<Partition>>) -> Result<()> {
+    all().iter().for_each(|it| it.let_go_of(stream));
     if !HAS_BOUND.fetch_or(partition.is_some(), SeqCst) && partition.is_none() {
         return Ok(());
     }

@@ -2,19 +2,17 @@
 //! out of its plan.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use smcc_abi::control::HOLD;
 use smcc_abi::ledger::{Confinement, Event, Reason};
 
-use super::Partition;
+use super::{Partition, gate};
 use crate::cuda::{Stopwatch, Stream, tracer};
 use crate::error::{Logged, Result};
 use crate::policy::{
     self, Anchor, Facts, Measured, Neighbours, PartitionFacts, Place, Plan, Sample, Work,
 };
-use crate::resources::backlog::Urgency;
+use crate::resources::backlog::LONG_LAUNCH;
 use crate::resources::{
     Allocation, Fence, Placement, ProgramStream, Resources, Scaled, StreamProxy, StreamState,
 };
@@ -70,17 +68,10 @@ impl<'s> Submission<'s> {
             }
         }
         // A gate would stay shut if its holder died, were no scheduler there to see that.
-        let neighbours = || match scheduler.is_running() {
-            true => resources.signals.neighbours(&allocation),
-            false => Neighbours::default(),
-        };
-        let mut now = neighbours();
-        if pace(resources, &stream, &now) {
-            now = neighbours();
-        }
+        let neighbours = scheduler.is_running().then(|| resources.signals.neighbours(&allocation));
         Ok(Self {
             partition,
-            neighbours: now,
+            neighbours: neighbours.unwrap_or_default(),
             profile,
             measured: profile.next(allocation.home.sms),
             stream,
@@ -117,7 +108,7 @@ impl<'s> Submission<'s> {
     /// Carries out the `plan` for `work`. `launch` uses [`crate::resources::backlog::submit`] if the
     /// work may wait for the program. After an error, the work has not been launched.
     pub fn run(&self, work: Work<'_>, plan: &Plan, launch: impl Enqueue) -> Result<Outcome> {
-        let Resources { streams, proxies, deferred, queues, backlog, signals, .. } =
+        let resources @ Resources { streams, proxies, deferred, queues, backlog, signals, .. } =
             &*self.partition.resources;
         let origin = self.stream.handle;
         let run = |state: &mut StreamState, proxy: &mut StreamProxy| {
@@ -126,7 +117,7 @@ impl<'s> Submission<'s> {
                 proxy.queue.address(queues, Some(backlog))?;
             }
             let (placement, stream) = self.find_place(work, plan, proxy)?;
-            let is_gated = self.gate(plan, state)?;
+            let pace = gate::add(resources, (origin, state), plan.gate)?;
             let enqueue = |proxy: &mut StreamProxy| {
                 self.enqueue(work, plan, proxy, (placement, stream), launch)
             };
@@ -136,15 +127,14 @@ impl<'s> Submission<'s> {
                 true => enqueue(proxy).inspect(|()| self.stream.note_work()),
                 false => proxy.hop(origin, stream, enqueue),
             }?;
-            if is_gated && is_paced(&self.neighbours) {
-                state.mark(origin).logged();
-            }
-            signals.note_placement(&self.allocation, placement);
-            Ok(Outcome { notable: self.notable(plan, placement), is_plain })
+            signals.note_work(self.allocation.borrows(placement), plan.gate.is_some());
+            Ok((Outcome { notable: self.notable(plan, placement), is_plain }, pace))
         };
-        let outcome = streams
+        let (outcome, pace) = streams
             .with(&self.stream, |state| proxies.with(self.stream.id, |proxy| run(state, proxy)))?;
-        backlog.note(if let Work::Graph { kernels } = work { kernels } else { 1 });
+        let kernels = if let Work::Graph { kernels } = work { kernels.max(1) } else { 1 };
+        backlog.note(kernels as f32 * LONG_LAUNCH);
+        pace.wait(resources);
         Ok(outcome)
     }
 
@@ -183,24 +173,6 @@ impl<'s> Submission<'s> {
             }
         };
         Ok((home, stream_in(&home.fence)?))
-    }
-
-    /// Adds a gate, unless the work can follow the last. Returns whether it has.
-    fn gate(&self, plan: &Plan, state: &mut StreamState) -> Result<bool> {
-        let signals = &self.partition.resources.signals;
-        let Some(gate) = plan.gate else {
-            signals.note_gate(None);
-            return Ok(false);
-        };
-        let time = gate.time.unwrap_or(f32::INFINITY);
-        let is_due = time > state.ungated;
-        if is_due {
-            self.stream.handle.wait_until_clear(signals.taken_address, HOLD)?;
-            signals.note_gate(plan.gate);
-            state.ungated = gate.spacing;
-        }
-        state.ungated = (state.ungated - time).max(0.0);
-        Ok(is_due)
     }
 
     /// Puts the work in `stream`, with all that its plan has before and after it.
@@ -275,24 +247,4 @@ impl<'s> Submission<'s> {
         };
         self.profile.add_reading(start());
     }
-}
-
-/// Queued work cannot change its fence. So while a latency tenant means to leave this one some SMs,
-/// the host stays only a few gates ahead of the GPU.
-fn is_paced(neighbours: &Neighbours) -> bool {
-    neighbours.above.is_some_and(|it| it.leaves.is_some())
-}
-
-/// Returns whether it may have waited.
-fn pace(resources: &Resources, stream: &ProgramStream, neighbours: &Neighbours) -> bool {
-    let Resources { backlog, signals, .. } = resources;
-    let mark = is_paced(neighbours).then(|| stream.oldest_mark());
-    if let Some(Some(mark)) = mark {
-        let has_passed = || (!mark.is_pending()).then_some(());
-        let is_short = backlog.wait(Urgency::Pacing, has_passed, || signals.is_held()).is_some();
-        signals.activity.is_paced.store(is_short.into(), Relaxed);
-    } else if mark.is_none() && neighbours.above.is_some() {
-        signals.activity.is_paced.store(0, Relaxed);
-    }
-    mark.is_some()
 }

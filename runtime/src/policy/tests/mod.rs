@@ -140,7 +140,13 @@ fn a_closed_kernel_leaves_the_fence_only_if_it_cannot_start_there() {
 
 #[test]
 fn only_a_plain_launch_whose_blocks_need_not_meet_is_repeated() {
-    let is_repeated = |kernel, partition| plan_of(kernel, partition).repeats_until.is_some();
+    let is_repeated = |kernel, partition| {
+        let time = Figure { value: Some(50.0), is_settled: true };
+        let (work, measured) = (Work::Kernel(kernel), Measured { time, ..Measured::default() });
+        plan(&Facts { work, partition, neighbours: Neighbours::default(), measured })
+            .repeats_until
+            .is_some()
+    };
     let closed = kernel(512, None, ALONE);
     assert!(is_repeated(closed, ALONE) && is_repeated(kernel(512, Some(ROOMY), ALONE), ALONE));
     assert!(!is_repeated(KernelFacts { may_wait: true, ..closed }, ALONE));

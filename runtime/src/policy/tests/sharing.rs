@@ -42,7 +42,7 @@ fn closed(blocks: u32) -> Work<'static> {
 #[test]
 fn batch_work_has_the_whole_gpu_if_it_can_give_way_in_time() {
     let places = |neighbours| {
-        [None, Some(3200.0), Some(3201.0)].map(|it| beside(neighbours, closed(9999), it).place)
+        [None, Some(3200.0), Some(3210.0)].map(|it| beside(neighbours, closed(9999), it).place)
     };
     assert_eq!(places(SERVER), [Place::Part(OWN, Untimed), Place::Home, Place::Part(OWN, TooLong)]);
     assert_eq!([NOBODY, TURNS].map(places), [[Place::Home; 3]; 2]);
@@ -128,7 +128,7 @@ fn workers_leave_only_sms_that_are_wanted_back() {
 fn a_launch_is_repeated_only_once_it_has_been_timed_and_until_a_neighbour_works() {
     let until = |neighbours, time| beside(neighbours, closed(8), time).repeats_until;
     assert_eq!([None, Some(5.0)].map(|it| until(SERVER, it)), [None, Some(CLAIM)]);
-    assert_eq!(until(Neighbours { peers: OTHER, ..NOBODY }, None), Some(OTHER.0));
+    assert_eq!(until(Neighbours { peers: OTHER, ..NOBODY }, Some(5.0)), Some(OTHER.0));
 }
 
 #[test]
