@@ -33,7 +33,7 @@ pub fn llm(machine: &Machine, options: &Options, findings: &mut Findings) -> Res
         for trainer in options.among(&[Training, Compiled]) {
             mixes.push(match (decoder, trainer) {
                 (Graphed, Training) => Mix {
-                    slowdowns: vec![10, 25],
+                    slowdowns: vec![15, 25],
                     ..mix(options, &[decoder, trainer], DECODER_BUSY, MANY)
                 },
                 (Graphed, _) => mix(options, &[decoder, trainer], DECODER_BUSY, 2 * few),

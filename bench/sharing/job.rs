@@ -5,7 +5,7 @@
 //! | Line | The job | Reply |
 //! |---|---|---|
 //! | `load WORK` | Prepares the work and poisons its outputs | The `bytes` that a launch streams |
-//! | `serve DEADLINE ARRIVAL...` | Serves each in turn | `begins`, `launched`, `ends`, and for any tokens their ends as `parts` |
+//! | `serve DEADLINE ARRIVAL...` | Serves each in turn | `begins`, `ends`, and for any tokens their ends as `parts` |
 //! | `repeat DEADLINE` | Launches without a break | `marks`: its start, then each end |
 //! | `check` | Compares its outputs with a reference | `is_right`, and any `values` that must be a plain run's |
 //!
@@ -47,7 +47,6 @@ pub enum Work {
     Add,
     L2,
     Gather,
-    Count,
     Copy,
     Triad,
     ScalarAdd,

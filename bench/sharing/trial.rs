@@ -21,8 +21,6 @@ const JITTER: f64 = 0.5;
 pub struct Request {
     /// Before its first launch.
     begin: f64,
-    /// After its last launch.
-    launched: f64,
     /// Those of its tokens, or else its own.
     ends: Vec<f64>,
 }
@@ -64,11 +62,6 @@ impl Served {
     pub fn mean(&self) -> f64 {
         self.0.iter().map(Request::time).sum::<f64>() / self.0.len() as f64
     }
-
-    /// The median time that the host spends in a request's launch calls.
-    pub fn launching(&self) -> Option<f64> {
-        median(self.0.iter().map(|it| it.launched - it.begin))
-    }
 }
 
 /// The requests that a latency job has been told to serve.
@@ -96,14 +89,12 @@ impl<'j> Schedule<'j> {
         #[derive(Deserialize)]
         struct Times {
             begins: Vec<f64>,
-            launched: Vec<f64>,
             ends: Vec<f64>,
             parts: Option<Vec<Vec<f64>>>,
         }
-        let Times { begins, launched, ends, parts } = self.job.reply(self.deadline)?;
+        let Times { begins, ends, parts } = self.job.reply(self.deadline)?;
         let ends = parts.unwrap_or_else(|| ends.into_iter().map(|it| vec![it]).collect());
-        let times = begins.into_iter().zip(launched).zip(ends);
-        let requests = times.map(|((begin, launched), ends)| Request { begin, launched, ends });
+        let requests = begins.into_iter().zip(ends).map(|(begin, ends)| Request { begin, ends });
         let requests = Vec::from_iter(requests.filter(|it| it.begin >= start));
         ensure!(!requests.is_empty(), "no request was served after the warm-up");
         Ok(Served(requests))

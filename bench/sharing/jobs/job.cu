@@ -1,7 +1,6 @@
 // An ordinary CUDA program that serves requests or runs a batch, as `../job.rs` commands it.
 //
 //   job                       in an ordinary stream
-//   job default               in the default stream
 //   job priority              in a stream of the highest priority
 //   job green SKIPPED SMS     in a green context
 #include <map>
@@ -42,18 +41,17 @@ class Job {
   }
 
   void serve(double deadline, const std::vector<double>& arrivals) {
-    std::vector<double> begins, launched, ends;
-    for (auto* times : {&begins, &launched, &ends}) times->reserve(arrivals.size());
+    std::vector<double> begins, ends;
+    for (auto* times : {&begins, &ends}) times->reserve(arrivals.size());
     for (double arrival : arrivals) {
       wait_until(arrival);
       if (now() > deadline) break;
       begins.push_back(now());
       launch();
-      launched.push_back(now());
       finish(stream_);
       ends.push_back(now());
     }
-    Reply().numbers("begins", begins).numbers("launched", launched).numbers("ends", ends);
+    Reply().numbers("begins", begins).numbers("ends", ends);
   }
 
   void repeat(double deadline) {
@@ -108,7 +106,6 @@ cudaStream_t stream_for(const std::vector<std::string>& arguments) {
   const std::string way = arguments.empty() ? "" : arguments[0];
   if (way == "green")
     return green_stream(std::stoi(arguments.at(2)), kGroups, std::stoi(arguments.at(1)));
-  if (way == "default") return nullptr;
   int highest = 0;
   if (way == "priority") CHECK(cudaDeviceGetStreamPriorityRange(nullptr, &highest));
   cudaStream_t stream;

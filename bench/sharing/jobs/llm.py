@@ -113,8 +113,7 @@ def serve(work: Work, deadline: float, arrivals: list[float]) -> dict[str, objec
             break
         begins.append(now())
         parts.append(work.run())
-    ends = [it[-1] for it in parts]
-    return {"begins": begins, "launched": ends, "ends": ends, "parts": parts}
+    return {"begins": begins, "ends": [it[-1] for it in parts], "parts": parts}
 
 
 def repeat(work: Work, deadline: float) -> dict[str, object]:

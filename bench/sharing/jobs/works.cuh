@@ -46,14 +46,6 @@ struct Sweep : Data {
   }
 };
 
-// One of many launches that do next to nothing.
-struct Count : Data {
-  static constexpr unsigned kLaunches = 200;
-  unsigned launch;
-
-  __device__ void operator()(Place at) const { out[at.thread()] = launch ? out[at.thread()] + 1 : 1; }
-};
-
 // An embedding bag: each warp sums random rows of a 256 MB table.
 struct Gather : Data {
   static constexpr unsigned kWidth = 128, kRows = 64 * kMega / kWidth, kBag = 32;
@@ -176,16 +168,6 @@ inline Work sweeps(Inputs in) {
           }};
 }
 
-inline Work counts(Inputs in) {
-  constexpr unsigned kBlocks = 8;
-  const auto launch = [=](float* out, cudaStream_t stream) {
-    for (unsigned i = 0; i < Count::kLaunches; ++i) {
-      ordinary<<<kBlocks, 256, 0, stream>>>(Count{in.data(out, kBlocks * 256), i});
-    }
-  };
-  return {kBlocks * 256, launch, [] __host__ __device__(unsigned) { return 1.f * Count::kLaunches; }};
-}
-
 inline Work gather(Inputs in, unsigned bags) {
   const unsigned n = bags * Gather::kWidth;
   return {n, once<Gather>(in, n, bags / 8), [=] __host__ __device__(unsigned i) {
@@ -214,7 +196,6 @@ inline Work work_named(const std::string& name, Inputs in) {
   if (name == "add") return linear<Triad4<1>>(in, 112 * kMega, 112 * kMega / 1024, 1, 1);
   if (name == "l2") return sweeps(in);
   if (name == "gather") return gather(in, 81920);
-  if (name == "count") return counts(in);
   // Memory hogs, of 1 to 2 ms.
   if (name == "copy") return linear<Copy4>(in, n, n / 1024, 1, 0);
   if (name == "triad") return linear<Triad4<3>>(in, n, n / 1024, 1, 3);

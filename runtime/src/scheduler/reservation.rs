@@ -16,6 +16,8 @@ const OVERRUNS_TO_LINGER: u32 = 4;
 const LINGER: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
 /// It does so only for this many bursts after it has had such a gap.
 const GAP_MEMORY: u32 = 8;
+/// A shorter burst is over before batch tenants' work has moved to fewer SMs.
+const SHORTEST_SHARED_BURST: Duration = Duration::from_millis(5);
 /// Work that never rests is cut into bursts of this length.
 const LONGEST_BURST: Duration = Duration::from_millis(250);
 
@@ -53,8 +55,8 @@ pub struct Priority {
     /// The longest of theirs.
     pub overrun: Duration,
     pub is_contended: bool,
-    /// Whether they run beside this tenant and not in turns, and could now keep to some of their SMs.
-    pub is_beside: bool,
+    /// Whether they would gain by keeping SMs while this tenant works, and could move to those now.
+    pub would_gain: bool,
     pub is_paced: bool,
 }
 
@@ -114,8 +116,18 @@ impl State {
         (OVERRUNS_TO_LINGER * overrun).min(self.typical.max(so_far) / 4).clamp(LINGER.0, LINGER.1)
     }
 
+    /// The quarters of their SMs that it means to leave to batch tenants.
+    pub fn quarters_left(&self, terms: Terms) -> u64 {
+        if self.is_worth_sharing(terms) { self.tuner.quarters() } else { 0 }
+    }
+
+    fn is_worth_sharing(&self, terms: Terms) -> bool {
+        self.typical >= SHORTEST_SHARED_BURST && terms.priority.is_some_and(|it| it.would_gain)
+    }
+
     fn begin(&mut self, now: Duration, terms: Terms, launches: u64) {
-        let may_share = terms.priority.is_some_and(|it| it.is_beside && it.is_paced);
+        let may_share =
+            self.quarters_left(terms) > 0 && terms.priority.is_some_and(|it| it.is_paced);
         let is_contended = terms.priority.is_some_and(|it| it.is_contended);
         let holds = !(may_share && self.tuner.shares());
         self.burst = Some(Burst { since: now, launches, holds, is_contended });
@@ -126,7 +138,8 @@ impl State {
         self.lingers_for = self.lingers_for.saturating_sub(1);
         let (time, launches) = (end - burst.since, launches - burst.launches);
         self.typical = if self.typical.is_zero() { time } else { (7 * self.typical + time) / 8 };
-        match terms.priority.filter(|it| it.is_beside && burst.is_contended && launches > 0) {
+        let is_telling = self.is_worth_sharing(terms) && burst.is_contended && launches > 0;
+        match terms.priority.filter(|_| is_telling) {
             Some(Priority { slowdown, overrun, .. }) => {
                 let allowed = slowdown - overrun.div_duration_f32(self.typical);
                 let share =
@@ -148,7 +161,7 @@ mod tests {
             slowdown: 0.05,
             overrun,
             is_contended: true,
-            is_beside: false,
+            would_gain: false,
             is_paced: false,
         };
         Terms { units: 1, priority: Some(priority) }

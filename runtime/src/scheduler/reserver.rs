@@ -19,6 +19,9 @@ use crate::resources::{Allocation, Resources};
 const POLLING: Duration = Duration::from_secs(1);
 /// What an H200 takes to turn from one process to another.
 const CONTEXT_SWITCH: Duration = Duration::from_micros(150);
+/// Pacing costs batch tenants about a tenth of their throughput, which they win back only if they hold
+/// one unit in so many.
+const PACED_SHARE: usize = 3;
 
 pub struct Reserver {
     /// How many launches have begun, and have ended.
@@ -120,9 +123,7 @@ impl Reserver {
         let (Inner { state, reservation, last_reserved, .. }, signals) =
             (inner, &self.resources.signals);
         if view.class == Class::Latency {
-            let is_beside = terms.priority.is_some_and(|it| it.is_beside);
-            let quarters = if is_beside { state.tuner.quarters() } else { 0 };
-            signals.activity.quarters_left.store(quarters, Relaxed);
+            signals.activity.quarters_left.store(state.quarters_left(terms), Relaxed);
             signals.activity.burst.store(state.typical.as_nanos() as u64, Relaxed);
         }
         if let Some(Priority { slowdown, overrun, .. }) = terms.priority {
@@ -141,13 +142,16 @@ impl Reserver {
         let is_paced =
             |it: &Neighbour| it.class != Class::Batch || signals.of(it).is_paced.load(Relaxed) != 0;
         let is_beside = view.below().all(|it| !it.takes_turns);
+        let batch: Units =
+            view.below().filter(|it| it.class == Class::Batch).map(|it| it.units).collect();
         let overruns = view.below().map(|it| signals.of(it).overrun.load(Relaxed));
         let priority = overruns.max().map(|overrun| Priority {
             slowdown: view.slowdown.fraction() as f32,
             overrun: Duration::from_nanos(overrun)
                 + if is_beside { Duration::ZERO } else { CONTEXT_SWITCH },
             is_contended: view.below().any(|it| is_working(&it)),
-            is_beside,
+            would_gain: is_beside
+                && (batch.is_empty() || PACED_SHARE * batch.count() >= view.reach.count()),
             is_paced: view.below().filter(is_working).all(is_paced),
         });
         Terms { units: view.units.0, priority }

@@ -4,8 +4,9 @@
 //! their time for each launch. Each pair votes, so neither an odd request nor a change of load
 //! decides much.
 
-/// The quarters of their SMs that they keep at each level.
-const QUARTERS: [u64; 4] = [0, 1, 2, 4];
+/// The quarters of their SMs that they keep at each level. With fewer, they would gain less than they
+/// lose by being paced and by the longer request.
+const QUARTERS: [u64; 3] = [0, 3, 4];
 /// The leads at which a level passes and fails.
 const PASSES: i32 = 3;
 const FAILS: i32 = -2;
@@ -99,7 +100,7 @@ mod tests {
     use super::*;
 
     /// By the quarters that a trainer keeps beside a decoder.
-    const SLOWDOWNS: [f32; 5] = [0.0, 0.08, 0.14, f32::NAN, 0.2];
+    const SLOWDOWNS: [f32; 5] = [0.0, f32::NAN, f32::NAN, 0.14, 0.2];
 
     /// The slowdown of each of so many bursts, whose own times vary by up to `noise`.
     fn run(tuner: &mut Tuner, bursts: usize, allowed: f32, noise: f32, rng: &mut Rng) -> Vec<f32> {
@@ -118,7 +119,7 @@ mod tests {
 
     #[test]
     fn it_settles_on_the_most_that_is_allowed() {
-        for (allowed, best) in [(0.05, 0.0), (0.1, 0.08), (0.17, 0.14), (0.25, 0.2)] {
+        for (allowed, best) in [(0.05, 0.0), (0.1, 0.0), (0.17, 0.14), (0.25, 0.2)] {
             let slowdowns = run(&mut Tuner::default(), 2000, allowed, 0.01, &mut Rng::with_seed(1));
             assert!(share_of(&slowdowns, |it| it == best) > 0.93, "{allowed}");
             assert!(share_of(&slowdowns, |it| it > allowed) < 0.005, "{allowed}");
