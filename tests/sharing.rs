@@ -199,6 +199,7 @@ fn fixed_tenants_neither_lend_nor_borrow() {
         let mut train = gpu.start("train", &format!("--sms 68 --class {second}"), "tenant");
         api.ask("serve");
         train.relay("2 50 100000");
+        api.ask("pid");
         assert_eq!([train.report().borrowed("relay"), api.report().borrowed("looping")], [0, 0]);
     }
 }

@@ -16,8 +16,12 @@ fn every_kind_of_work_has_all_the_sms_that_no_fixed_tenant_holds() {
             for (tenant, order) in [0, 1].into_iter().flat_map(|it| [(it, "census"), (it, "graph")])
             {
                 // A launch is timed before it borrows, and a latency tenant's fence takes two seconds.
-                let has_all =
-                    |_| (sleep(Duration::from_millis(50)), tenants[tenant].ask(order)).1 == sms;
+                let has_all = |_| {
+                    // Batch work borrows only if it is short beside the requests.
+                    tenants[0].ask("linger 30");
+                    sleep(Duration::from_millis(50));
+                    tenants[tenant].ask(order) == sms
+                };
                 assert!(
                     (0..100).any(has_all),
                     "{order} of tenant {tenant} never had {sms}, MPS {mps}"

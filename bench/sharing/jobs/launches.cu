@@ -2,7 +2,10 @@
 // processes would differ by more than smcc adds. Each line of input is answered for one stream.
 #include <cuda.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <cstring>
 
@@ -14,18 +17,21 @@ __global__ void count(unsigned* launches) {
   if (threadIdx.x == 0) ++launches[blockIdx.x];
 }
 
-// Reads the driver's table of symbols, since `dlsym` would give smcc's function.
+// Reads the driver's file, since the symbols in memory lead to smcc's functions.
 void* find_in_driver(const char* name) {
   link_map* driver;
+  struct stat status;
   dlinfo(dlopen("libcuda.so.1", RTLD_NOW), RTLD_DI_LINKMAP, &driver);
-  const auto table = [&](ElfW(Sxword) tag) {
-    const ElfW(Dyn)* entry = driver->l_ld;
-    while (entry->d_tag != tag) ++entry;
-    return entry->d_un.d_ptr;
-  };
-  auto* symbol = reinterpret_cast<const ElfW(Sym)*>(table(DT_SYMTAB));
-  while (std::strcmp(reinterpret_cast<const char*>(table(DT_STRTAB)) + symbol->st_name, name)) ++symbol;
-  return reinterpret_cast<void*>(driver->l_addr + symbol->st_value);
+  const int file = open(driver->l_name, O_RDONLY);
+  CHECK(fstat(file, &status));
+  auto* bytes = (const char*)mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+  auto* sections = (const ElfW(Shdr)*)(bytes + ((const ElfW(Ehdr)*)bytes)->e_shoff);
+  const ElfW(Shdr)* table = sections;
+  while (table->sh_type != SHT_DYNSYM) ++table;
+  const char* names = bytes + sections[table->sh_link].sh_offset;
+  auto* symbol = (const ElfW(Sym)*)(bytes + table->sh_offset);
+  while (std::strcmp(names + symbol->st_name, name) != 0) ++symbol;
+  return (void*)(driver->l_addr + symbol->st_value);
 }
 
 void time_launches(cudaStream_t stream) {

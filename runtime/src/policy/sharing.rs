@@ -11,7 +11,9 @@ use super::{Above, Anchor, Facts, Gate, KernelFacts, Neighbours, Place, Sample, 
 
 /// Gates are this share of a latency tenant's patience apart, within these microseconds. Closer ones
 /// would cost over a tenth of the throughput, and wider ones would gain nothing.
-const SPACING: (f32, (f32, f32)) = (1.0 / 16.0, (25.0, 200.0));
+const SPACING: f32 = 1.0 / 16.0;
+const LEAST_SPACING: f32 = 25.0;
+const MOST_SPACING: f32 = 200.0;
 /// The microseconds of a sample that are its events' and not the work's.
 const TIMING: f32 = 4.0;
 /// For a graph that has not been timed.
@@ -30,9 +32,8 @@ pub fn gate(
         || measured.is_memory_bound()
         || choice.route == Route::Unfenced
         || partition.anchor == Some(Anchor::Away);
-    let (share, (least, most)) = SPACING;
     let time = measured.time.value.map(|it| (it - TIMING).max(TIMING / 2.0));
-    let spacing = (share * patience).clamp(least, most);
+    let spacing = (SPACING * patience).clamp(LEAST_SPACING, MOST_SPACING);
     let (stretch, stride) = match *work {
         Work::Graph { kernels } if partition.anchor.is_none() => {
             // A power of two, since each new stride needs a new executable.
@@ -80,7 +81,9 @@ pub fn place_workers(neighbours: &Neighbours, stretch: Option<f32>) -> Place {
             (left, Confinement::InUse)
         }
         (Some(_), None) => (own, Confinement::Untimed),
-        (Some(above), Some(time)) if time / 2.0 > above.patience => (own, Confinement::TooLong),
+        (Some(above), Some(time)) if time > (2.0 * above.patience).max(LEAST_SPACING) => {
+            (own, Confinement::TooLong)
+        }
         _ => (home - busy_peers, Confinement::InUse),
     };
     if units.contains(home) { Place::Home } else { Place::Part(units, why) }
