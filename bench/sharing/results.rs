@@ -65,9 +65,9 @@ impl Results {
 
     pub fn print_heading() {
         println!(
-            "\n| Jobs | Arrangement | Median | p99 | Whole request | µs added to the first | Samples | Throughput | Idle time used |"
+            "\n| Jobs | Arrangement | Median | p99 | p10 | Whole request | µs added to the first | Samples | Throughput | Idle time used |"
         );
-        println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
+        println!("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|");
     }
 
     /// Prints it too.
@@ -78,6 +78,7 @@ impl Results {
             row.name(),
             list(figures.medians(), 2),
             list(figures.tails(), 2),
+            list(figures.quantiles(0.1), 2),
             list(figures.each(|it, alone| Some(it.mean() / alone.mean())), 2),
             list(figures.each(|it, alone| Some(it.first()? - alone.first()?)), 0),
             list(figures.each(|it, _| Some(it.count() as f64)), 0),
@@ -118,7 +119,11 @@ impl Row {
 impl Figures<'_> {
     /// For each latency job.
     pub fn medians(self) -> Vec<Option<f64>> {
-        self.each(|it, alone| Some(it.quantile(0.5)? / alone.quantile(0.5)?))
+        self.quantiles(0.5)
+    }
+
+    fn quantiles(self, share: f64) -> Vec<Option<f64>> {
+        self.each(|it, alone| Some(it.quantile(share)? / alone.quantile(share)?))
     }
 
     /// For each latency job, its 99th percentile over its own alone.

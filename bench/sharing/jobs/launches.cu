@@ -50,6 +50,8 @@ void time_launches(cudaStream_t stream) {
       CHECK(ways[turn % 2](kernel, kBlocks, 1, 1, 256, 1, 1, 0, stream, arguments, nullptr));
     times[turn % 2].push_back((now() - start) / kLaunches);
     finish(stream);
+    // Until smcc has seen the stream idle it asks the driver, which would slow the other way.
+    wait_until(now() + 1000);
   }
   CHECK(cudaMemcpy(&counted, launches, sizeof counted, cudaMemcpyDefault));
   const bool is_right = counted == 2 * kRounds * kLaunches && ways[0] != ways[1];

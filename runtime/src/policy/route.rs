@@ -193,7 +193,10 @@ impl Candidate<'_> {
             workers: Workers { per_sm, cluster: self.kernel.cluster.unwrap_or(ONE_BLOCK) },
             is_preemptible: self.can_preempt() && self.partition.is_capped
                 || needs_time && self.may_be_long(),
-            evicts: self.gives_way && self.measured.is_memory_bound(),
+            // A batch twin would lose a tenth of its speed, and runs only between requests.
+            evicts: self.gives_way
+                && self.partition.class == Class::Fixed
+                && self.measured.is_memory_bound(),
         };
         Choice { route: Route::Twin, reason, twin: Some(twin), needs_time }
     }

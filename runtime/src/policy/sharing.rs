@@ -129,8 +129,7 @@ pub fn sample(
     choice: &Choice,
 ) -> Option<Sample> {
     let gives_way = neighbours.above.is_some();
-    // It decides whether a fixed tenant's work gives way, and whether a twin spares L2.
-    let is_minded = gives_way && (partition.class == Class::Fixed || choice.twin.is_some());
+    let is_minded = gives_way && partition.class == Class::Fixed;
     let needs_share = match work {
         Work::Copy { .. } => false,
         _ if choice.is_preemptible() => is_minded && !partition.is_capped,

@@ -120,7 +120,7 @@ impl Backlog {
         }
         let stall = &self.stalls[urgency as usize];
         let stalls = *stall.count.lock();
-        if stalls > 0 && stall.work.is_pending() || capture::unless_any(|| ()).is_none() {
+        if stalls > 0 && stall.work.is_pending() || capture::is_any() {
             return None;
         }
         let (patience, start) = (urgency.patience(stalls), Instant::now());

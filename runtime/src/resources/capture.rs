@@ -1,6 +1,7 @@
 //! Knows whether any stream is being captured. To ask the driver about the work of such a stream,
 //! or of its context, would invalidate the capture, and any stream can join one.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
@@ -10,6 +11,8 @@ use crate::error::{Logged, Result};
 
 static CAPTURES: Mutex<Captures> =
     Mutex::new(Captures { streams: Vec::new(), postponed: Vec::new() });
+/// Whether that lists any stream.
+static IS_ANY: AtomicBool = AtomicBool::new(false);
 
 struct Captures {
     /// Those in which a capture has begun, or is about to. A per-thread stream comes with its
@@ -17,6 +20,10 @@ struct Captures {
     streams: Vec<(Stream, Option<ThreadId>)>,
     /// Events that are yet to be recorded in their streams.
     postponed: Vec<(Event, Stream)>,
+}
+
+pub fn is_any() -> bool {
+    IS_ANY.load(SeqCst)
 }
 
 /// Runs `work` unless there is a capture. None begins meanwhile.
@@ -31,10 +38,11 @@ pub fn change(stream: Stream, call: impl FnOnce() -> Status) -> Status {
     let mut captures = CAPTURES.lock();
     captures.record_postponed();
     captures.streams.push(key);
+    IS_ANY.store(true, SeqCst);
     drop(captures);
     let status = call();
     if !stream.is_capturing() {
-        CAPTURES.lock().streams.retain(|it| *it != key);
+        CAPTURES.lock().remove(key);
     }
     status
 }
@@ -43,7 +51,7 @@ pub fn change(stream: Stream, call: impl FnOnce() -> Status) -> Status {
 pub fn destroy(stream: Stream, call: impl FnOnce() -> Status) -> Status {
     let mut captures = CAPTURES.lock();
     captures.record_postponed();
-    call().and_so(|| captures.streams.retain(|it| *it != key(stream)))
+    call().and_so(|| captures.remove(key(stream)))
 }
 
 /// Has `event` follow all the work in `stream`, as of [`record_postponed`]. To record it after each
@@ -65,6 +73,11 @@ pub fn record_postponed() {
 }
 
 impl Captures {
+    fn remove(&mut self, key: (Stream, Option<ThreadId>)) {
+        self.streams.retain(|it| *it != key);
+        IS_ANY.store(!self.streams.is_empty(), SeqCst);
+    }
+
     /// A record fails only with its whole context, whose work has then ended.
     fn record_postponed(&mut self) {
         for (event, stream) in self.postponed.drain(..) {

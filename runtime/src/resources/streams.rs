@@ -38,6 +38,8 @@ pub struct StreamState {
     pub repeats: Repeats,
     /// The microseconds of work that may still follow its last gate.
     pub ungated: f32,
+    /// Those of repeats that the backlog has yet to be told of.
+    pub unnoted: f32,
     /// Each follows one of its latest gates. The oldest comes first.
     marks: VecDeque<OwnedEvent>,
 }

@@ -54,7 +54,7 @@ impl Reserver {
     pub fn begin_launch(&self) -> Launching<'_> {
         let launches = self.begun.fetch_add(1, SeqCst);
         if !self.is_reserved.load(SeqCst) {
-            self.resources.allocations.current().logged().inspect(|it| self.reserve(it, launches));
+            self.reserve(launches);
         }
         Launching(self)
     }
@@ -101,7 +101,10 @@ impl Reserver {
         }
     }
 
-    fn reserve(&self, Allocation { view, .. }: &Allocation, launches: u64) {
+    #[cold]
+    fn reserve(&self, launches: u64) {
+        let Some(allocation) = self.resources.allocations.current().logged() else { return };
+        let view = &allocation.view;
         let (inner, terms) = (&mut *self.inner.lock(), self.terms(view));
         let is_polling = now() < inner.last_reserved + POLLING / 2;
         self.apply(inner, terms, Event::Launch { launches });

@@ -19,6 +19,7 @@ use crate::resources::{Resources, StreamState};
 pub struct Pace(Option<Event>);
 
 /// For just before work goes into `stream`. Adds a gate, unless the work can follow the last one.
+#[inline]
 pub fn add(
     resources: &Resources,
     (stream, state): (Stream, &mut StreamState),
@@ -39,6 +40,7 @@ pub fn add(
 }
 
 impl Pace {
+    #[inline]
     pub fn wait(self, Resources { backlog, signals, .. }: &Resources) {
         if let Some(mark) = self.0 {
             let has_passed = || (!mark.is_pending()).then_some(());

@@ -25,10 +25,12 @@ pub struct Launch<'l> {
 
 impl Launch<'_> {
     pub fn run(&self) -> Status {
+        repeat::launch(self).map_or_else(|| self.run_afresh(), Status::from)
+    }
+
+    #[inline(never)]
+    fn run_afresh(&self) -> Status {
         let is_capturing = self.stream.is_capturing();
-        if let Some(launched) = (!is_capturing).then(|| repeat::launch(self)).flatten() {
-            return launched.into();
-        }
         let launched = match partitions::of_stream(self.stream) {
             Some(partition) if is_capturing => self.capture(&partition),
             Some(partition) => {
@@ -89,7 +91,7 @@ impl Launch<'_> {
         let is_keyed = facts.attributes.is_empty() || kernel.twin.is_err();
         let is_alike = outcome.is_plain && is_keyed && resources.tenant.probe_generation() == 0;
         let until = plan.repeats_until.filter(|_| is_alike && submission.allocation.is_complete());
-        let microseconds = submission.measured.time.value.unwrap_or(0.0).min(backlog::LONG_LAUNCH);
+        let microseconds = submission.measured.time.value.unwrap_or(1.0).min(backlog::LONG_LAUNCH);
         let repeat = until.map(|until| Repeat { until, gate: plan.gate, microseconds, counters });
         repeat::remember(self, (resources, &submission.stream), epoch, repeat);
         Ok(())

@@ -6,19 +6,19 @@ use std::sync::{Arc, Weak};
 
 use super::kernel::Launch;
 use super::{Partition, gate, partitions};
-use crate::cuda::{Stream, tracer};
+use crate::cuda::{Context, Stream, tracer};
 use crate::error::Result;
 use crate::resources::repeats::{Epoch, Key, Repeat};
-use crate::resources::{ProgramStream, Resources, backlog};
+use crate::resources::{ProgramStream, Resources, backlog, capture};
 
-/// The id of a stream, and what it belongs to.
-type Found = (u64, Weak<Partition>, Weak<ProgramStream>);
+/// A stream, with the current context if it is a default one, and what it belongs to.
+type Found = (Option<(Stream, Context)>, Weak<Partition>, Weak<ProgramStream>);
 
-thread_local!(static LAST: RefCell<Found> = const { RefCell::new((0, Weak::new(), Weak::new())) });
+thread_local!(static LAST: RefCell<Found> = const { RefCell::new((None, Weak::new(), Weak::new())) });
 
 /// Makes the launch, if there is a plan for it that still holds.
 pub fn launch(launch: &Launch<'_>) -> Option<Result<()>> {
-    let key = Key::new(launch.function, launch.details?)?;
+    let key = Key::new(launch.function, launch.details?).filter(|_| !capture::is_any())?;
     let (partition, stream) = find(launch.stream).filter(|(it, _)| it.anchor.get().is_none())?;
     let resources @ Resources { streams, signals, .. } = &*partition.resources;
     let launched = streams.with(&stream, |state| {
@@ -30,14 +30,15 @@ pub fn launch(launch: &Launch<'_>) -> Option<Result<()>> {
         let pace = gate::add(resources, (launch.stream, state), repeat.gate).ok()?;
         Some(backlog::submit(|| (launch.original)(launch.stream)).map(|()| {
             stream.note_work();
-            (repeat, pace)
+            repeat.counters.into_iter().flatten().for_each(|it| it.add(1));
+            state.unnoted += repeat.microseconds;
+            if state.unnoted >= backlog::LONG_LAUNCH {
+                resources.backlog.note(std::mem::take(&mut state.unnoted));
+            }
+            pace
         }))
     })?;
-    Some(launched.map(|(repeat, pace)| {
-        repeat.counters.into_iter().flatten().for_each(|it| it.add(1));
-        resources.backlog.note(repeat.microseconds);
-        pace.wait(resources);
-    }))
+    Some(launched.map(|pace| pace.wait(resources)))
 }
 
 /// For a launch that has had a plan in `epoch`, which may or may not be one to `repeat`.
@@ -53,9 +54,10 @@ pub fn remember(
 }
 
 /// A thread mostly launches in the stream in which it last did. A partition lets go of a stream that
-/// is bound to another.
+/// is destroyed, or bound to another.
 fn find(handle: Stream) -> Option<(Arc<Partition>, Arc<ProgramStream>)> {
-    let id = handle.id().ok()?;
+    let is_default = handle.is_legacy() || handle.is_per_thread();
+    let id = Some((handle, if is_default { Context::current().ok()? } else { Context::default() }));
     let find = |(last, partition, stream): &mut Found| {
         (*last == id).then(|| partition.upgrade().zip(stream.upgrade())).flatten().or_else(|| {
             let owner = partitions::of_stream(handle)?;
