@@ -10,7 +10,7 @@
 //! | [`intercept`] | The driver's entry points, the C API, and shutdown |
 //! | [`submit`] | For a kernel, graph or copy: gathers facts, asks for a plan, and carries it out |
 //! | [`probes`] | Probed copies of kernels, and their maps |
-//! | [`scheduler`] | Running twins, and the reservations of latency tenants |
+//! | [`scheduler`] | Running twins, and the tenant's reservation while it has work |
 //! | [`resources`] | Fences, streams, the kernel cache, helper kernels and quotas |
 //! | [`policy`] | [`policy::plan`], which makes no driver call, takes no lock and reads no clock |
 //! | [`cuda`] | The real driver, behind safe functions |
@@ -28,7 +28,7 @@
 //!
 //! 1. the probe cache, while a probed copy is built and loaded;
 //! 2. one executable graph's record, and then the graph that is being pinned;
-//! 3. the legacy stream's lock, and then one stream's proxy;
+//! 3. the legacy stream's lock, then one stream's state, and then its proxy;
 //! 4. the submission gate of [`resources::backlog`], for which no writer ever waits;
 //! 5. the allocation, the list of proxies, the streams that have joined captures, one profile, or
 //!    the scheduler's while it sends grids;
