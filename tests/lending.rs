@@ -10,7 +10,7 @@ use smcc_abi::control::{CLAIM, HOLD};
 use smcc_registry::{GpuSignals, Registry, Reservation, now};
 
 use crate::mock::{Machine, Running, eventually};
-use crate::support::Run;
+use crate::support::{Run, fixture};
 use crate::waits::{machine, tenant};
 
 /// Under MPS, which the mock's daemon only pretends to give.
@@ -20,11 +20,11 @@ fn start(machine: &Machine, name: &str, options: &str, case: &str) -> Running {
     Running::start(command.env("MOCK_MPS_CLIENT", "1"))
 }
 
-fn ask(Running { smcc, .. }: &mut Running, order: &str) {
+fn ask(Running { smcc, .. }: &mut Running, order: &str) -> String {
+    let mut answer = String::new();
     writeln!(smcc.stdin.as_mut().unwrap(), "{order}").unwrap();
-    assert!(
-        BufReader::new(smcc.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap() > 0
-    );
+    assert!(BufReader::new(smcc.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap() > 0);
+    answer
 }
 
 /// The sizes of the fences in which a `persistent` tenant's large kernels now run.
@@ -83,7 +83,7 @@ fn no_kind_of_batch_work_runs_while_the_gpu_is_held() {
         let _api = machine.admit(&format!("--device 0 --class latency --mps {mps}"));
         let mut train =
             start(&machine, "train", &format!("--class batch --route {route} --mps {mps}"), case);
-        (0..3).for_each(|_| ask(&mut train, order));
+        (0..3).for_each(|_| drop(ask(&mut train, order)));
 
         let (gpu, mut reservation, is_done) =
             (signals(&machine), Reservation::default(), AtomicBool::new(false));
@@ -129,8 +129,39 @@ fn every_repeat_of_a_launch_is_counted_and_follows_a_resize() {
     let machine = machine();
     let mut running = start(&machine, "t", "--sms 32 --route fence", "persistent");
     ask(&mut running, "end");
-    (0..300).for_each(|_| ask(&mut running, "launch"));
+    (0..300).for_each(|_| drop(ask(&mut running, "launch")));
     machine.smcc("set t --sms 16").succeed();
     assert_eq!(sizes(&machine, &mut running), [16]);
     assert_eq!(report(&machine, "t", running)["kernels"][1]["launches"][0]["count"], 1 + 6 * 301);
+}
+
+#[test]
+fn a_latency_partition_that_waits_for_a_batch_partition_does_not_hold_it() {
+    let machine = machine();
+    machine.smcc("sdk sdk").succeed();
+    let mut nvcc = machine.command("nvcc", "-cudart none -o pipeline -Isdk/include");
+    nvcc.arg(fixture("waits/pipeline.c")).args(["-Lsdk/lib", "-lsmcc", "-L.", "-lcuda"]).succeed();
+    let mut program = machine.program("timeout", "60 ./pipeline");
+    let running = Running::start(program.env("LD_PRELOAD", machine.path("sdk/lib/libsmcc.so")));
+    let taken = signals(&machine).taken.load(SeqCst);
+    let (line, ended) = (running.line.clone(), running.end());
+    assert!(line == "waiting" && ended.status.success(), "{}", ended.stderr);
+    assert_eq!(taken & HOLD, 0);
+}
+
+#[test]
+fn memory_is_counted_with_no_cap_and_a_cap_can_come_and_go() {
+    let machine = machine();
+    let mut running = start(&machine, "t", "", "allocations");
+    let uncapped = ask(&mut running, "96");
+    machine.smcc("set t --memory 128M").succeed();
+    assert_eq!(
+        ["64", "32"].map(|it| ask(&mut running, it)),
+        ["2 of 128M, ready\n", "0 of 128M, ready\n"]
+    );
+    assert!(machine.smcc("top --once").succeed().stdout.contains(" 128M/128M "));
+    machine.smcc("set t --memory off").succeed();
+    assert_eq!(ask(&mut running, "64"), uncapped);
+    let usage = &report(&machine, "t", running)["usage"][0];
+    assert_eq!([&usage["memory_in_use"], &usage["peak_memory"]], [0, 192 << 20]);
 }

@@ -108,6 +108,19 @@ fn set_changes_several_tenants_at_once_or_none() {
 }
 
 #[test]
+fn tenants_that_grow_together_keep_their_sms_and_halves_can_be_swapped() {
+    let machine = Machine::new();
+    let _held = ["a", "b"].map(|it| machine.admit(&format!("--device 0 --sms 16 --name {it}")));
+    machine.smcc("set a --sms 32 b --sms 32").succeed();
+    let units = [0, 1].map(|it| machine.gpus()[0]["tenants"][it]["units"].take());
+    assert_eq!(json!(units), json!([[0, 1, 4, 5], [2, 3, 6, 7]]));
+    for [a, b] in [[64, 68], [68, 64], [64, 68]] {
+        machine.smcc(&format!("set a --sms {a} b --sms {b}")).succeed();
+        assert_eq!(holdings(&machine), [format!("aaaaaaaa: a={a} b={b}")]);
+    }
+}
+
+#[test]
 fn tenants_with_no_size_divide_what_the_others_leave() {
     let machine = Machine::new();
     let admit = |options| machine.admit(&format!("--device 0 --name {options}"));

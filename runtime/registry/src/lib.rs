@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `tenants.json` | The [`TenantTable`]: who holds what. It is replaced whole, so reading needs no lock |
 //! | `lock` | Held while the tenant table is edited |
-//! | `signals` | The [`Signals`]: words that change with every request, and that GPUs read |
+//! | `signals-2` | The [`Signals`]: words that change with every request, and that GPUs read |
 //! | `<id>/` | A tenant's own files, with a [`ProbeFolder`] for each probe and a [`MemoryUse`] for each GPU. It lives while any process holds its [`Lease`] |
 //! | `smcc-mps-*/` | The pipes and logs of a private MPS daemon, which `smcc run` starts |
 

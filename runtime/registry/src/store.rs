@@ -19,6 +19,8 @@ use crate::{Error, Request, Result, Signals, TenantTable, VARIABLE, make_private
 /// An edit takes microseconds, so a process that holds the lock for this long has been stopped.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const TABLE: &str = "tenants.json";
+/// The file outlasts its tenants, so its name changes with its layout.
+const SIGNALS: &str = "signals-2";
 
 #[derive(Clone)]
 pub struct Registry {
@@ -41,7 +43,7 @@ impl Registry {
         let map = || {
             make_private(&folder)?;
             check_in_memory(&folder)?;
-            let file = private_file(&folder.join("signals"))?;
+            let file = private_file(&folder.join(SIGNALS))?;
             reserve(&file, size_of::<Signals>())?;
             MmapRaw::map_raw(&file)
         };

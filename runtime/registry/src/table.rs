@@ -160,7 +160,7 @@ impl TenantTable {
         let mut holdings = Vec::new();
         for gpu in gpus {
             let gpu = self.place_of(gpu)?;
-            holdings.push(self.hold(gpu, terms.size, Units::default())?);
+            holdings.push(self.hold(gpu, terms.size, Default::default())?);
         }
         let (generation, is_paused) = (id, false);
         self.tenants.push(Tenant {
@@ -188,8 +188,10 @@ impl TenantTable {
         }
         // Those that shrink choose first, and so keep only units that they had.
         steps.sort_by_key(|(_, size, old)| self.gpus[old.gpu].layout.count(*size) > old.sms);
-        for (name, size, old) in steps {
-            let holding = self.hold(old.gpu, Some(size), old.units)?;
+        for (done, &(name, size, old)) in steps.iter().enumerate() {
+            let later = steps[done + 1..].iter().filter(|(.., it)| it.gpu == old.gpu);
+            let spared = later.map(|(.., it)| it.units).collect();
+            let holding = self.hold(old.gpu, Some(size), (old.units, spared))?;
             self.named(name)?.holdings.push(holding);
         }
         Ok(())
@@ -256,8 +258,13 @@ impl TenantTable {
     }
 
     /// Tenants that have no size make room, down to one unit each. With no size, it gets as much as
-    /// each of those.
-    fn hold(&self, gpu: usize, size: Option<Size>, held: Units) -> Result<Holding> {
+    /// each of those. It keeps what it has `held` if it can, and takes `spared` units only if it must.
+    fn hold(
+        &self,
+        gpu: usize,
+        size: Option<Size>,
+        (held, spared): (Units, Units),
+    ) -> Result<Holding> {
         let (layout, (available, sharers)) = (self.gpus[gpu].layout, self.divisible(gpu));
         let (name, device_sms) = (self.gpus[gpu].name(), layout.sms(layout.all()));
         let (count, most) = (size.map(|it| layout.count(it)), available.count() - sharers);
@@ -265,7 +272,11 @@ impl TenantTable {
             Some(sms) if sms > device_sms => {
                 return Err(Error::TooLarge { gpu: name, sms: device_sms });
             }
-            Some(sms) => layout.choose(sms, available, held),
+            Some(sms) => {
+                let choices =
+                    [available - spared, available].map(|it| layout.choose(sms, it, held));
+                choices.into_iter().flatten().min_by_key(|&it| layout.sms(it))
+            }
             None => Some(layout.part(available.count() / (sharers + 1), available, held)),
         };
         let units = units.filter(|it| (1..=most).contains(&it.count())).ok_or_else(|| {

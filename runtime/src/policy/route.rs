@@ -92,7 +92,8 @@ pub fn may_hang(Facts { work, partition, neighbours, .. }: &Facts<'_>, place: Pl
     };
     let sms = match place {
         Place::Home => partition.fence_sms,
-        Place::Part(units, _) => neighbours.layout.sms(units),
+        // Until the part has a fence, it may go to a smaller one.
+        Place::Part(units, _) => neighbours.layout.sms(units & neighbours.own),
         Place::WholeGpu => return false,
     };
     let fence = capacity.fence * u64::from(sms) / u64::from(partition.fence_sms);

@@ -84,7 +84,7 @@ pub fn place_workers(neighbours: &Neighbours, stretch: Option<f32>) -> Place {
         (Some(above), Some(time)) if time > (2.0 * above.patience).max(LEAST_SPACING) => {
             (own, Confinement::TooLong)
         }
-        _ => (home - busy_peers, Confinement::InUse),
+        _ => ((home - busy_peers) | own, Confinement::InUse),
     };
     if units.contains(home) { Place::Home } else { Place::Part(units, why) }
 }

@@ -126,7 +126,6 @@ impl Allocations {
         let state = &mut *self.state.lock();
         let generation = self.tenant.generation().load(SeqCst);
         if state.current.as_ref().is_none_or(|it| it.generation != generation) {
-            (state.asked, state.refused) = Default::default();
             self.renew(state);
         }
         Ok(state.current.clone().ok_or("the tenant is not in the registry")?)
@@ -213,6 +212,9 @@ impl Allocations {
     fn renew(&self, state: &mut State) {
         let Some((generation, view)) = self.tenant.view(self.gpu) else { return };
         let (_relaxed, last) = (RelaxedCapture::begin(), state.current.take());
+        if last.as_ref().is_some_and(|it| it.generation != generation) {
+            (state.asked, state.refused) = Default::default();
+        }
         let (mut missing, mut wanted) = (Vec::new(), state.asked.clone());
         let mut fence = |units| {
             let found = state.fences.extract_if(.., |it| it.units == units).next();

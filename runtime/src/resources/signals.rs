@@ -1,7 +1,7 @@
 //! A partition's view of the words that tenants share, from the host and from its GPU.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use smcc_abi::control::HOLD;
 use smcc_abi::settings::Class;
@@ -30,6 +30,8 @@ pub struct SharedSignals {
     is_borrowing: AtomicBool,
     is_gated: AtomicBool,
     must_pace: AtomicBool,
+    /// The bits of the share of recent time for which the GPU has been held.
+    held_share: AtomicU32,
 }
 
 impl SharedSignals {
@@ -47,6 +49,7 @@ impl SharedSignals {
             is_borrowing: false.into(),
             is_gated: false.into(),
             must_pace: false.into(),
+            held_share: 0.into(),
         })
     }
 
@@ -56,6 +59,17 @@ impl SharedSignals {
 
     pub fn is_held(&self) -> bool {
         self.gpu.taken.load(SeqCst) & HOLD != 0
+    }
+
+    pub fn unheld_share(&self) -> f32 {
+        1.0 - f32::from_bits(self.held_share.load(Relaxed))
+    }
+
+    /// The GPU has been `held` for part of the nanoseconds that have `passed`. About a second counts.
+    pub fn note_held(&self, held: u64, passed: u64) {
+        let (last, share) = (1.0 - self.unheld_share(), held as f32 / passed as f32);
+        let share = last + (passed as f32 / 1e9).min(1.0) * (share - last);
+        self.held_share.store(share.to_bits(), Relaxed);
     }
 
     pub fn is_borrowing(&self) -> bool {

@@ -33,7 +33,7 @@ use crate::error::{Logged, Result};
 use crate::resources::{Placement, Resources, StreamProxy, drain};
 
 pub struct Scheduler {
-    reserver: Arc<Reserver>,
+    pub reserver: Arc<Reserver>,
     pub bandwidth: Arc<Bandwidth>,
     inbox: Arc<Inbox>,
     watchdog: Watchdog,

@@ -11,7 +11,8 @@ use smcc_registry::{Neighbour, Reservation, Units, View, now};
 
 use super::reservation::{Event, Priority, State, Terms, step};
 use super::tuner::Tuner;
-use crate::error::Logged;
+use crate::cuda::{OwnedEvent, RelaxedCapture, Stream};
+use crate::error::{Logged, Result};
 use crate::resources::{Allocation, Resources};
 
 /// For this long after its work, a latency tenant's scheduler polls for more. Waking it would cost a
@@ -29,6 +30,8 @@ pub struct Reserver {
     ended: AtomicU64,
     is_reserved: AtomicBool,
     inner: Mutex<Inner>,
+    /// Follows a wait for another tenant's work, which a hold would keep from ending.
+    awaited: Mutex<Option<OwnedEvent>>,
     resources: Arc<Resources>,
 }
 
@@ -47,8 +50,8 @@ pub struct Launching<'r>(&'r Reserver);
 
 impl Reserver {
     pub(super) fn new(resources: &Arc<Resources>) -> Self {
-        let (begun, ended, is_reserved, inner) = Default::default();
-        Self { begun, ended, is_reserved, inner, resources: resources.clone() }
+        let (begun, ended, is_reserved, inner, awaited) = Default::default();
+        Self { begun, ended, is_reserved, inner, awaited, resources: resources.clone() }
     }
 
     pub fn begin_launch(&self) -> Launching<'_> {
@@ -57,6 +60,16 @@ impl Reserver {
             self.reserve(launches);
         }
         Launching(self)
+    }
+
+    /// `stream` now waits for work that has not ended. If the tenant has none, that is another's.
+    pub fn note_wait(&self, stream: Stream) -> Result<()> {
+        if !self.is_reserved.load(SeqCst) {
+            let (_relaxed, event) = (RelaxedCapture::begin(), OwnedEvent::new()?);
+            event.record(stream)?;
+            *self.awaited.lock() = Some(event);
+        }
+        Ok(())
     }
 
     pub(super) fn expects_launch(&self) -> bool {
@@ -148,7 +161,9 @@ impl Reserver {
         let batch: Units =
             view.below().filter(|it| it.class == Class::Batch).map(|it| it.units).collect();
         let overruns = view.below().map(|it| signals.of(it).overrun.load(Relaxed));
-        let priority = overruns.max().map(|overrun| Priority {
+        let mut awaited = self.awaited.lock();
+        awaited.take_if(|it| !it.is_pending());
+        let priority = overruns.max().filter(|_| awaited.is_none()).map(|overrun| Priority {
             slowdown: view.slowdown.fraction() as f32,
             overrun: Duration::from_nanos(overrun)
                 + if is_beside { Duration::ZERO } else { CONTEXT_SWITCH },

@@ -181,6 +181,7 @@ impl SchedulerThread {
         let passed = (now - std::mem::replace(&mut self.last_upkeep, now)).as_nanos() as u64;
         let total_held = signals.gpu.held.load(Relaxed);
         let held = (total_held - std::mem::replace(&mut self.held, total_held)).min(passed);
+        signals.note_held(held, passed);
         let is_busy = is_serving || self.resources.is_busy();
         let add = |total: &AtomicU64, time: u64, holds: bool| {
             total.fetch_add(if holds && is_busy { time } else { 0 }, Relaxed)

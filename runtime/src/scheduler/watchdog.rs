@@ -1,15 +1,15 @@
-//! The thread that sees to it that every preemptible launch ends.
+//! The thread that sees to it that every preemptible launch ends, and that every gate opens.
 //!
 //! A process has few hardware connections, and a stream that waits blocks the one that it is in.
 //! With all of them behind a launch, a grid that the scheduler sends never starts, and the
 //! scheduler itself may be kept in the driver. So each launch has a reserve grid in its own stream,
 //! and this thread lets it start if no other comes. It makes no call to the driver, and takes no
-//! lock that is held across one.
+//! lock that is held across one. For the same reason it too lets the holds of other tenants lapse.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use smcc_abi::control::LaunchStatus;
@@ -21,6 +21,7 @@ use crate::error::{Logged, Result};
 use crate::resources::{Kernel, LaunchCounters, Profile, Tenant};
 
 const TICK: Duration = Duration::from_millis(5);
+const IDLE_TICK: Duration = Duration::from_millis(25);
 /// A thousand more launches may be queued behind one that was stuck, so for this long after it the
 /// ticks are short.
 const CONGESTION: Duration = Duration::from_secs(1);
@@ -56,7 +57,13 @@ impl Watchdog {
 fn run(tenant: &Tenant, gpu: usize, arrivals: &Receiver<Arc<Watched>>) {
     let signals = &tenant.registry.signals.gpus[gpu];
     let (mut view, mut congested_until) = (None::<(u32, View)>, Duration::ZERO);
-    while let Ok(first) = arrivals.recv() {
+    loop {
+        signals.update_taken(now());
+        let first = match arrivals.recv_timeout(IDLE_TICK) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
         let mut launches = vec![(first, State::default())];
         while !launches.is_empty() {
             let tick = if now() < congested_until { CONGESTED_TICK } else { TICK };

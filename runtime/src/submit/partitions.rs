@@ -89,9 +89,12 @@ pub fn find(is_it: impl Fn(&Partition) -> bool) -> Option<Arc<Partition>> {
 }
 
 pub fn of_stream(stream: Stream) -> Option<Arc<Partition>> {
+    bound_to(stream).or_else(|| of_context(stream.context().ok()?))
+}
+
+pub fn bound_to(stream: Stream) -> Option<Arc<Partition>> {
     let bound = |id| TABLE.read().bound.iter().find(|(it, _)| *it == id).map(|(_, it)| it.clone());
-    let bound = HAS_BOUND.load(SeqCst).then(|| stream.id().ok()).flatten().and_then(bound);
-    bound.or_else(|| of_context(stream.context().ok()?))
+    HAS_BOUND.load(SeqCst).then(|| stream.id().ok()).flatten().and_then(bound)
 }
 
 /// The program's partition in `context`, which may also be that of its first fence.

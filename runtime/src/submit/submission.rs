@@ -165,7 +165,11 @@ impl<'s> Submission<'s> {
             Place::WholeGpu => &allocations.whole_gpu,
             Place::Home => self.home(),
             Place::Part(units, _) => {
-                let part = allocations.part(&self.allocation, units);
+                // The plan has found room for all its blocks only in the whole of the part.
+                let needs_all = matches!(work, Work::Kernel(it) if it.needs_all_blocks());
+                let part = allocations
+                    .part(&self.allocation, units)
+                    .filter(|it| !needs_all || it.fence.units == units);
                 match part.and_then(|it| Some((it, stream_in(&it.fence).logged()?))) {
                     Some(found) => return Ok(found),
                     None => self.home(),
@@ -202,7 +206,10 @@ impl<'s> Submission<'s> {
         let blocks = if let Work::Kernel(it) = work { it.geometry.blocks() } else { u64::MAX };
         let usable = |it: &Placement| blocks.clamp(1, it.sms.into()) as f32;
         let ratio = (usable(placement) / usable(&self.allocation.home)).min(1.0);
-        stopwatch.into_iter().for_each(|it| self.profile.add_time(it, ratio));
+        // A graph's sample includes the waits at the gates inside it.
+        let has_gates = plan.gate.is_some_and(|it| it.stride.is_some());
+        let unheld = if has_gates { self.partition.resources.signals.unheld_share() } else { 1.0 };
+        stopwatch.into_iter().for_each(|it| self.profile.add_time(it, ratio * unheld));
         Ok(())
     }
 
