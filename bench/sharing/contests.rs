@@ -70,7 +70,7 @@ pub fn llm(machine: &Machine, options: &Options, findings: &mut Findings) -> Res
 
 pub fn busy(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
     let of = |(busy, requests)| mix(options, &[Graphed, Training], busy, requests * REQUEST_TOKENS);
-    let mixes = [(0.1, 4), (0.6, 16), (0.95, 32), (1.5, 64)].map(of);
+    let mixes = [(0.1, 4), (0.6, 16), (0.95, 32), (1.05, 80)].map(of);
     pair(options, Pytorch, mixes.into()).run(machine, findings).map(drop)
 }
 
