@@ -12,8 +12,8 @@ use crate::results::{Alone, Results, Row};
 use crate::team::{Arrangement, Class, Framework, Seat, Team, assemble};
 use crate::trial::{Trial, burst};
 
-/// smcc learns a pair of jobs in so many requests, or at most so many seconds. It needs more to find
-/// how to spend a larger `--slowdown`.
+/// smcc learns a pair of jobs in so many requests, or at most so many seconds. It needs more to
+/// find how to spend a larger `--slowdown`.
 const LEARNING: (f64, f64) = (8.0, 2.0);
 const TUNING: (f64, f64) = (20.0, 6.0);
 /// A batch job is timed alone for so many seconds.
@@ -103,11 +103,12 @@ impl Contest {
         Ok(())
     }
 
-    /// Requests are as far apart as they will be beside other jobs, since a GPU that has been idle is
-    /// slower to answer.
+    /// Requests are as far apart as they will be beside other jobs, since a GPU that has been idle
+    /// is slower to answer. Batch jobs go first: under MPS, once a second client has run, each
+    /// kernel takes about 0.4 µs more for as long as the clients keep the GPU.
     fn time_alone(&self, way: Arrangement, team: &[Job], results: &mut Results) -> Result<()> {
         for mix in &self.mixes {
-            for ((job, &work), seat) in team.iter().zip(&mix.works).zip(&self.seats) {
+            for ((job, &work), seat) in team.iter().zip(&mix.works).zip(&self.seats).rev() {
                 if results.alone(way, work, mix).is_some() {
                     continue;
                 }

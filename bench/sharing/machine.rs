@@ -41,7 +41,8 @@ impl Machine {
         Ok(vec![program.into()])
     }
 
-    /// Tenants without MPS have a folder of their own, so that they are no neighbours of the others.
+    /// Tenants without MPS have a folder of their own, so that they are no neighbours of the
+    /// others.
     pub fn leave_mps(&self, command: &mut Command) {
         command.env("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent");
         command.env("SMCC_DIR", self.state.path().join("without-mps"));

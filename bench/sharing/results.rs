@@ -144,7 +144,8 @@ impl Figures<'_> {
             .collect()
     }
 
-    /// The batch jobs' throughput, over the share of the time that the latency jobs leave when alone.
+    /// The batch jobs' throughput, over the share of the time that the latency jobs leave when
+    /// alone.
     pub fn idle_time_used(self) -> Option<f64> {
         let alones = self.alones().take(self.row.trial.served.len());
         let busy: Option<f64> =

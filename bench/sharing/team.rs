@@ -122,8 +122,8 @@ impl Arrangement {
 /// A job for each seat.
 pub type Team = Vec<Job>;
 
-/// Starts all the teams at once, and returns when each is ready, so that none is timed while another
-/// starts.
+/// Starts all the teams at once, and returns when each is ready, so that none is timed while
+/// another starts.
 pub fn assemble(machine: &Machine, ways: &[Arrangement], seats: &[Seat]) -> Result<Vec<Team>> {
     let teams = ways.iter().map(|it| it.start(machine, seats)).collect::<Result<Vec<_>>>()?;
     teams.iter().flatten().try_for_each(|job| job.greeting().map(drop))?;

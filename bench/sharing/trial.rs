@@ -135,7 +135,8 @@ impl Trial {
         let (latency, batch) = jobs.split_at(periods.len());
         let (longest, begin) = (periods.iter().copied().fold(0.0, f64::max), now() + LEAD);
         let warm_up = (WARM_UP_REQUESTS * longest).clamp(WARM_UP.start, WARM_UP.end);
-        // Whole periods, or a few long requests would have more or less than their share of the time.
+        // Whole periods, or a few long requests would have more or less than their share of the
+        // time.
         let whole = |time: f64| {
             if longest > 0.0 { (time / longest).round().max(1.0) * longest } else { time }
         };

@@ -201,7 +201,8 @@ impl Kernel {
     }
 }
 
-/// A line for each GPU, and lines for borrowing and for each way in which kernels left their partition.
+/// A line for each GPU, and lines for borrowing and for each way in which kernels left their
+/// partition.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.kernels.is_empty() {

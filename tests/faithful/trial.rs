@@ -77,8 +77,8 @@ impl Trial {
         }
     }
 
-    /// A batch tenant uses gates, and its own SMs, only beside a latency tenant. So one that would be
-    /// alone gets such a neighbour with no work, if there is room.
+    /// A batch tenant uses gates, and its own SMs, only beside a latency tenant. So one that would
+    /// be alone gets such a neighbour with no work, if there is room.
     fn idle_neighbour(&self, gpu: &Gpu, tenants: &Folder) -> Option<Running> {
         let sms: u32 = self.options.split(' ').nth(1)?.parse().ok()?;
         let command = ["sh", "-c", "echo '# round'; exec cat"].map(String::from).into();

@@ -15,7 +15,8 @@ fn every_kind_of_work_has_all_the_sms_that_no_fixed_tenant_holds() {
         let mut assert_sms = |sms| {
             for (tenant, order) in [0, 1].into_iter().flat_map(|it| [(it, "census"), (it, "graph")])
             {
-                // A launch is timed before it borrows, and a latency tenant's fence takes two seconds.
+                // A launch is timed before it borrows, and a latency tenant's fence takes two
+                // seconds.
                 let has_all = |_| {
                     // Batch work borrows only if it is short beside the requests.
                     tenants[0].ask("linger 30");

@@ -17,6 +17,7 @@ fn each_kernel_gets_the_default_group_and_a_verdict() {
     let kernels = [
         ("k:6000:99:20:80:91:40", "DRAM bandwidth"),
         ("k:5000:99:85:80:61:40", "compute"),
+        ("k:4500:99:20:80:72:81", "DRAM bandwidth"),
         ("k:4000:99:20:80:30:70", "L2 bandwidth"),
         ("k:3000:12:5:80:5:5", "idle SMs"),
         ("k:2000:99:20:12:20:20", "low occupancy"),

@@ -258,7 +258,8 @@ impl TenantTable {
     }
 
     /// Tenants that have no size make room, down to one unit each. With no size, it gets as much as
-    /// each of those. It keeps what it has `held` if it can, and takes `spared` units only if it must.
+    /// each of those. It keeps what it has `held` if it can, and takes `spared` units only if it
+    /// must.
     fn hold(
         &self,
         gpu: usize,

@@ -39,8 +39,8 @@ pub struct Plan {
     pub repeats_until: Option<u32>,
 }
 
-/// A gate is a wait in a stream or a graph, for as long as a latency tenant holds the GPU. Each costs
-/// a few microseconds, so short pieces of work share one.
+/// A gate is a wait in a stream or a graph, for as long as a latency tenant holds the GPU. Each
+/// costs a few microseconds, so short pieces of work share one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gate {
     /// The microseconds of work that may follow one.

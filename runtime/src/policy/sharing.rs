@@ -9,8 +9,8 @@ use smcc_registry::Units;
 use super::route::Choice;
 use super::{Above, Anchor, Facts, Gate, KernelFacts, Neighbours, Place, Sample, Work};
 
-/// Gates are this share of a latency tenant's patience apart, within these microseconds. Closer ones
-/// would cost over a tenth of the throughput, and wider ones would gain nothing.
+/// Gates are this share of a latency tenant's patience apart, within these microseconds. Closer
+/// ones would cost over a tenth of the throughput, and wider ones would gain nothing.
 const SPACING: f32 = 1.0 / 16.0;
 const LEAST_SPACING: f32 = 25.0;
 const MOST_SPACING: f32 = 200.0;
@@ -70,8 +70,8 @@ pub fn place(
     if stays || partition.anchor.is_some() { Place::Home } else { place }
 }
 
-/// Where work goes that cannot give way for a `stretch` of so many microseconds. A request waits for
-/// half of that on average.
+/// Where work goes that cannot give way for a `stretch` of so many microseconds. A request waits
+/// for half of that on average.
 pub fn place_workers(neighbours: &Neighbours, stretch: Option<f32>) -> Place {
     let Neighbours { own, home, peers, taken, above, .. } = *neighbours;
     let busy_peers = peers & Units(taken);

@@ -28,8 +28,8 @@ const SETTLING: Duration = Duration::from_secs(2);
 pub struct Allocation {
     pub generation: u32,
     pub view: View,
-    /// All the SMs that the tenant may use. Until there is a fence around those, this is the largest
-    /// inside them. Failing that it is the last home.
+    /// All the SMs that the tenant may use. Until there is a fence around those, this is the
+    /// largest inside them. Failing that it is the last home.
     pub home: Placement,
     /// Those for which work has asked, and that a shrink may need.
     parts: Vec<Placement>,
@@ -148,8 +148,8 @@ impl Allocations {
         is_wanting.then(|| backlog.if_idle()).flatten().inspect(|idle| self.complete(idle));
     }
 
-    /// The largest fence that there is inside `units`. If that is not all of them, a better one will
-    /// be made.
+    /// The largest fence that there is inside `units`. If that is not all of them, a better one
+    /// will be made.
     pub fn part<'a>(&self, allocation: &'a Allocation, units: Units) -> Option<&'a Placement> {
         let inside = allocation.parts.iter().filter(|it| units.contains(it.fence.units));
         let best = inside.max_by_key(|it| it.sms);

@@ -16,7 +16,8 @@ use super::capture;
 use crate::cuda::{Context, OwnedEvent, RelaxedCapture, api};
 use crate::error::{Logged, Result};
 
-/// A launch counts as at most so many microseconds, and as that many unless it is known to be short.
+/// A launch counts as at most so many microseconds, and as that many unless it is known to be
+/// short.
 pub const LONG_LAUNCH: f32 = 128.0;
 /// A milestone follows so many. Together they cover more launches than the driver queues.
 const MICROSECONDS_PER_MILESTONE: usize = 16 * LONG_LAUNCH as usize;
@@ -107,8 +108,8 @@ impl Backlog {
         self.wait(urgency, poll, || false).flatten()
     }
 
-    /// Waits until `poll` gives something, but only for as long as the context's work moves or `is_held`
-    /// at a gate.
+    /// Waits until `poll` gives something, but only for as long as the context's work moves or
+    /// `is_held` at a gate.
     pub fn wait<T>(
         &self,
         urgency: Urgency,

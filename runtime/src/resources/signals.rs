@@ -65,7 +65,8 @@ impl SharedSignals {
         1.0 - f32::from_bits(self.held_share.load(Relaxed))
     }
 
-    /// The GPU has been `held` for part of the nanoseconds that have `passed`. About a second counts.
+    /// The GPU has been `held` for part of the nanoseconds that have `passed`. About a second
+    /// counts.
     pub fn note_held(&self, held: u64, passed: u64) {
         let (last, share) = (1.0 - self.unheld_share(), held as f32 / passed as f32);
         let share = last + (passed as f32 / 1e9).min(1.0) * (share - last);

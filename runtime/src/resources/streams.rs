@@ -74,7 +74,8 @@ impl ProgramStreams {
         self.by_id.write().extract_if(|_, it| is_it(it.handle)).map(|(_, it)| it).collect()
     }
 
-    /// During a capture they cannot be asked about, and count as idle. Their context must be current.
+    /// During a capture they cannot be asked about, and count as idle. Their context must be
+    /// current.
     pub fn are_busy(&self) -> bool {
         let is_busy = |it: &Arc<ProgramStream>| {
             let is_busy = it.has_work.swap(false, SeqCst) && it.handle.is_pending();

@@ -1,8 +1,8 @@
 //! What a partition does between the program's calls.
 //!
 //! A tenant holds a [`reservation`] for as long as it has work in flight. The workers of another
-//! tenant's [`preemptible`] launch may then have to leave between blocks, and its scheduler [`thread`]
-//! sends new ones when they may come back. Both sets of rules are pure step functions.
+//! tenant's [`preemptible`] launch may then have to leave between blocks, and its scheduler
+//! [`thread`] sends new ones when they may come back. Both sets of rules are pure step functions.
 
 mod bandwidth;
 mod inbox;

@@ -15,13 +15,13 @@ use crate::cuda::{OwnedEvent, RelaxedCapture, Stream};
 use crate::error::{Logged, Result};
 use crate::resources::{Allocation, Resources};
 
-/// For this long after its work, a latency tenant's scheduler polls for more. Waking it would cost a
-/// request tens of microseconds.
+/// For this long after its work, a latency tenant's scheduler polls for more. Waking it would cost
+/// a request tens of microseconds.
 const POLLING: Duration = Duration::from_secs(1);
 /// What an H200 takes to turn from one process to another.
 const CONTEXT_SWITCH: Duration = Duration::from_micros(150);
-/// Pacing costs batch tenants about a tenth of their throughput, which they win back only if they hold
-/// one unit in so many.
+/// Pacing costs batch tenants about a tenth of their throughput, which they win back only if they
+/// hold one unit in so many.
 const PACED_SHARE: usize = 3;
 
 pub struct Reserver {
@@ -76,8 +76,8 @@ impl Reserver {
         now() < self.inner.lock().last_reserved + POLLING
     }
 
-    /// Renews the reservation, or withdraws it. If one is left, returns how long it lingers for. The
-    /// driver is asked only between launches, and with no lock held.
+    /// Renews the reservation, or withdraws it. If one is left, returns how long it lingers for.
+    /// The driver is asked only between launches, and with no lock held.
     pub(super) fn review(
         &self,
         Allocation { view, generation, .. }: &Allocation,

@@ -202,8 +202,8 @@ impl SchedulerThread {
     }
 }
 
-/// A stream in which a grid for the program's stream `origin` can start at once. Where the SMs were wanted back only
-/// briefly, part of the last grid is still at work in its own.
+/// A stream in which a grid for the program's stream `origin` can start at once. Where the SMs were
+/// wanted back only briefly, part of the last grid is still at work in its own.
 fn stream_for<'s>(
     streams: &'s mut Vec<(u64, InternalStream)>,
     (origin, priority): (u64, i32),

@@ -4,8 +4,8 @@
 //! their time for each launch. Each pair votes, so neither an odd request nor a change of load
 //! decides much.
 
-/// The quarters of their SMs that they keep at each level. With fewer, they would gain less than they
-/// lose by being paced and by the longer request.
+/// The quarters of their SMs that they keep at each level. With fewer, they would gain less than
+/// they lose by being paced and by the longer request.
 const QUARTERS: [u64; 3] = [0, 3, 4];
 /// The leads at which a level passes and fails.
 const PASSES: i32 = 3;

@@ -1,8 +1,8 @@
 //! Makes the work in one of the program's streams give way to a latency tenant.
 //!
 //! Gates hold back what is already queued. But queued work cannot change its fence, so while a
-//! latency tenant means to leave this one some SMs, the host is also paced: it stays only a few gates
-//! ahead of the GPU.
+//! latency tenant means to leave this one some SMs, the host is also paced: it stays only a few
+//! gates ahead of the GPU.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -53,8 +53,8 @@ pub fn remember(
     }
 }
 
-/// A thread mostly launches in the stream in which it last did. A partition lets go of a stream that
-/// is destroyed, or bound to another.
+/// A thread mostly launches in the stream in which it last did. A partition lets go of a stream
+/// that is destroyed, or bound to another.
 fn find(handle: Stream) -> Option<(Arc<Partition>, Arc<ProgramStream>)> {
     let is_default = handle.is_legacy() || handle.is_per_thread();
     let id = Some((handle, if is_default { Context::current().ok()? } else { Context::default() }));

@@ -105,8 +105,8 @@ impl<'s> Submission<'s> {
         policy::plan(&Facts { work, partition, neighbours, measured })
     }
 
-    /// Carries out the `plan` for `work`. `launch` uses [`crate::resources::backlog::submit`] if the
-    /// work may wait for the program. After an error, the work has not been launched.
+    /// Carries out the `plan` for `work`. `launch` uses [`crate::resources::backlog::submit`] if
+    /// the work may wait for the program. After an error, the work has not been launched.
     pub fn run(&self, work: Work<'_>, plan: &Plan, launch: impl Enqueue) -> Result<Outcome> {
         let resources @ Resources { streams, proxies, deferred, queues, backlog, signals, .. } =
             &*self.partition.resources;
@@ -138,8 +138,8 @@ impl<'s> Submission<'s> {
         Ok(outcome)
     }
 
-    /// Where the work goes, and the stream that takes it there. Work that is to keep to a part of its
-    /// home stays there if the part has no fence, or no room for another stream.
+    /// Where the work goes, and the stream that takes it there. Work that is to keep to a part of
+    /// its home stays there if the part has no fence, or no room for another stream.
     fn find_place(
         &self,
         work: Work<'_>,

@@ -12,6 +12,8 @@ use crate::table::{Cell, Table};
 
 /// From this percentage of its peak, a unit is what limits a kernel.
 const BUSY: f64 = 60.0;
+/// DRAM's traffic passes through L2, and on an H200 keeps that up to so much busier than itself.
+const PASSING_THROUGH: f64 = 1.2;
 /// Under this occupancy, an SM has too few warps to hide their waits.
 const FEW_WARPS: f64 = 30.0;
 
@@ -188,10 +190,12 @@ impl Blend {
 }
 
 fn limit(gauge: impl Fn(Gauge) -> Option<f64>) -> Option<&'static str> {
+    let (l2, dram) = (gauge(Gauge::L2)?, gauge(Gauge::Dram)?);
+    let is_passing_through = dram >= BUSY && l2 <= PASSING_THROUGH * dram;
     let units = [
         (gauge(Gauge::Compute)?, "compute"),
-        (gauge(Gauge::L2)?, "L2 bandwidth"),
-        (gauge(Gauge::Dram)?, "DRAM bandwidth"),
+        (if is_passing_through { 0.0 } else { l2 }, "L2 bandwidth"),
+        (dram, "DRAM bandwidth"),
     ];
     Some(match units.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))? {
         (percent, unit) if percent >= BUSY => unit,

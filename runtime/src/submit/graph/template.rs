@@ -1,6 +1,6 @@
-//! Moves an executable graph to other SMs, or puts gates in it, which the driver cannot do. A clone of
-//! the program's graph is kept up with the changes made to the executable, and instantiated again as
-//! needed.
+//! Moves an executable graph to other SMs, or puts gates in it, which the driver cannot do. A clone
+//! of the program's graph is kept up with the changes made to the executable, and instantiated
+//! again as needed.
 
 use rustc_hash::FxHashMap;
 use smcc_abi::control::HOLD;

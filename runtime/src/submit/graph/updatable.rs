@@ -39,8 +39,9 @@ pub fn make_updatable(node: Node) -> Result<()> {
     })
 }
 
-/// The driver may upload a graph again for another kind of stream, which undoes the device's updates.
-/// So once there can be any, a graph is uploaded in the stream in which it will be launched.
+/// The driver may upload a graph again for another kind of stream, which undoes the device's
+/// updates. So once there can be any, a graph is uploaded in the stream in which it will be
+/// launched.
 pub fn upload(stream: Stream, call: StreamCall<'_>) -> Result<()> {
     match partitions::of_stream(stream).filter(|it| it.anchor.get().is_some()) {
         Some(partition) => partition.outside_fence(stream, call),
