@@ -17,9 +17,7 @@ const MARGINS: [f64; 4] = [64.0, 16.0, 24.0, 52.0];
 struct Axis(f64, f64, f64);
 
 pub fn draw(results: &Results, mix: &Mix) -> String {
-    // One baseline for all, so that the points can be compared.
-    let rows = results.figures().filter(|it| it.row.mix == *mix);
-    let rows = rows.map(|mut it| (it.baseline = Arrangement::Slices, it).1);
+    let rows = results.figures().filter(|it| it.row.mix == *mix).map(Figures::over_plain);
     let points =
         Vec::from_iter(rows.filter_map(|it| Some((it, it.throughputs()[0]?, it.medians()[0]?))));
     let across = Axis::around(points.iter().map(|it| it.1), 0.1);

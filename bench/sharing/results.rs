@@ -42,7 +42,7 @@ pub struct Row {
 #[derive(Clone, Copy)]
 pub struct Figures<'f> {
     pub row: &'f Row,
-    pub baseline: Arrangement,
+    baseline: Arrangement,
     results: &'f Results,
 }
 
@@ -92,12 +92,14 @@ impl Results {
     pub fn print_summary(&self, mixes: &[Mix], ways: &[Arrangement]) {
         let names: String = ways.iter().map(|it| format!(" {it} |")).collect();
         println!(
-            "\nMedian and p99; idle time used.\n\n| Jobs |{names}\n|---|{}",
+            "\nMedian and p99; idle time used. All are over the jobs alone without MPS, if they were timed so.\n\n| Jobs |{names}\n|---|{}",
             "---|".repeat(ways.len())
         );
         for mix in mixes {
             let cell = |&way: &Arrangement| {
-                let Some(it) = self.find(mix, way, None) else { return " - |".into() };
+                let Some(it) = self.find(mix, way, None).map(Figures::over_plain) else {
+                    return " - |".into();
+                };
                 format!(
                     " {}, {}; {} |",
                     list(it.medians(), 2),
@@ -117,6 +119,13 @@ impl Row {
 }
 
 impl Figures<'_> {
+    /// Against jobs that were alone without MPS, if any were, so that all rows can be compared.
+    pub fn over_plain(self) -> Self {
+        let plain =
+            self.results.alones.iter().map(|it| it.way).find(|&it| it == Arrangement::Slices);
+        Self { baseline: plain.unwrap_or(self.baseline), ..self }
+    }
+
     /// For each latency job.
     pub fn medians(self) -> Vec<Option<f64>> {
         self.quantiles(0.5)

@@ -88,7 +88,7 @@ Moment compare_clocks(volatile Nanoseconds* clock, cudaStream_t stream) {
 // The word that changes when smcc publishes an order.
 const volatile unsigned* map_signal() {
   const char* folder = std::getenv("SMCC_DIR");
-  const std::string path = std::string(folder ? folder : "") + "/signals";
+  const std::string path = std::string(folder ? folder : "") + "/signals-2";
   void* word =
       mmap(nullptr, sizeof(unsigned), PROT_READ, MAP_SHARED, open(path.c_str(), O_RDONLY), 0);
   if (word != MAP_FAILED) return static_cast<unsigned*>(word);
