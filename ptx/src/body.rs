@@ -31,6 +31,8 @@ pub struct Body<'a> {
     names: FxHashMap<&'a str, Option<usize>>,
     /// Each `.reg` declaration with its first register, in ascending order.
     registers: Vec<(Register, Variable<'a>)>,
+    /// The scopes that its own holds directly, with their braces, in order.
+    scopes: Vec<Span>,
     /// Pairs of a branch and a place it can go, both as instruction indices, in ascending order.
     pub(crate) jumps: Vec<(usize, usize)>,
     pub(crate) operands: Vec<Operand>,
@@ -73,7 +75,24 @@ impl<'a> Body<'a> {
     }
 
     pub fn declaration(&self, register: Register) -> &Variable<'a> {
-        &self.registers[self.registers.partition_point(|(first, _)| *first <= register) - 1].1
+        &self.declared(register).1
+    }
+
+    /// Its name, in the scope that declares it.
+    pub fn name(&self, register: Register) -> String {
+        let (first, declared) = self.declared(register);
+        let number = declared.series.map(|_| (register.0 - first.0).to_string());
+        declared.name.to_owned() + &number.unwrap_or_default()
+    }
+
+    fn declared(&self, register: Register) -> &(Register, Variable<'a>) {
+        &self.registers[self.registers.partition_point(|(first, _)| *first <= register) - 1]
+    }
+
+    /// The outermost pair of braces inside the body that holds `offset`.
+    pub fn scope_around(&self, offset: u32) -> Option<Span> {
+        let next = self.scopes.get(self.scopes.partition_point(|it| it.end <= offset));
+        next.copied().filter(|it| it.start < offset)
     }
 
     /// Whether a parameter, variable or label of its own has this name.
@@ -110,8 +129,14 @@ impl<'a> Parser<'a> {
             Token::Punctuation(b'{') if self.scopes.depth == MAX_DEPTH => {
                 return Err(self.cursor.error(first, format!("scopes nest past {MAX_DEPTH} deep")));
             }
-            Token::Punctuation(b'{') => self.scopes.open(),
-            Token::Punctuation(b'}') => self.scopes.close(),
+            Token::Punctuation(b'{') => {
+                self.body.scopes.extend((self.scopes.depth == 0).then_some(first));
+                self.scopes.open();
+            }
+            Token::Punctuation(b'}') => {
+                self.body.scopes.last_mut().into_iter().for_each(|it| it.end = first.end);
+                self.scopes.close();
+            }
             Token::Punctuation(b';') => {}
             Token::Punctuation(b'@') => {
                 let guard = self.guard()?;

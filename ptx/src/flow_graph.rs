@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use rustc_hash::FxHashSet;
+
 use crate::body::Body;
 use crate::graph;
 use crate::opcode::Class;
@@ -62,8 +64,21 @@ impl FlowGraph {
         Self::of(nodes)
     }
 
-    pub(crate) fn of(nodes: Vec<Node>) -> Self {
+    fn of(nodes: Vec<Node>) -> Self {
         Self { nodes, cyclic: OnceLock::new(), post_dominators: OnceLock::new() }
+    }
+
+    /// The same nodes, without these edges.
+    pub fn without(&self, edges: &[(usize, usize)]) -> Self {
+        let edges = FxHashSet::from_iter(edges);
+        let keeps = |from, to| !edges.contains(&(from, to));
+        let node =
+            |(index, Node { instructions, successors, predecessors }): (usize, &Node)| Node {
+                instructions: instructions.clone(),
+                successors: successors.iter().copied().filter(|&it| keeps(index, it)).collect(),
+                predecessors: predecessors.iter().copied().filter(|&it| keeps(it, index)).collect(),
+            };
+        Self::of(self.nodes.iter().enumerate().map(node).collect())
     }
 
     pub fn exit(&self) -> usize {
@@ -91,7 +106,25 @@ impl FlowGraph {
         self.post_dominators.get_or_init(|| PostDominators::new(self))
     }
 
-    fn postorder(&self) -> Vec<usize> {
+    pub(crate) fn postorder(&self) -> Vec<usize> {
         graph::postorder(self.nodes.len(), [0], |it| &self.nodes[it].successors)
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub fn random_graph(rng: &mut fastrand::Rng) -> FlowGraph {
+        let count = rng.usize(2..24);
+        let mut nodes = Vec::from_iter((0..count).map(|_| Node::default()));
+        for from in 0..count - 1 {
+            let jumps = Vec::from_iter((0..rng.u8(..3)).map(|_| rng.usize(..count)));
+            for to in jumps.into_iter().chain((rng.u8(..4) > 0).then_some(from + 1)) {
+                nodes[from].successors.push(to);
+                nodes[to].predecessors.push(from);
+            }
+        }
+        FlowGraph::of(nodes)
     }
 }

@@ -24,31 +24,40 @@ pub(crate) fn postorder<'g>(
     order
 }
 
-/// For each node, whether it is in `postorder` and lies on a cycle (Kosaraju's algorithm).
+/// For each node in `postorder`, one node of its strongly connected component, which is the same for
+/// all of that (Kosaraju's algorithm).
+pub(crate) fn components<'g>(
+    count: usize,
+    postorder: &[usize],
+    previous: impl Fn(usize) -> &'g [usize],
+) -> Vec<Option<usize>> {
+    let (mut components, mut is_left) = (vec![None; count], vec![false; count]);
+    postorder.iter().for_each(|&node| is_left[node] = true);
+    let mut pending = Vec::new();
+    for &root in postorder.iter().rev() {
+        pending.push(root);
+        while let Some(node) = pending.pop() {
+            if std::mem::take(&mut is_left[node]) {
+                components[node] = Some(root);
+                pending.extend(previous(node));
+            }
+        }
+    }
+    components
+}
+
+/// For each node, whether it is in `postorder` and lies on a cycle.
 pub(crate) fn cyclic<'g>(
     count: usize,
     postorder: &[usize],
     previous: impl Fn(usize) -> &'g [usize],
 ) -> Vec<bool> {
-    let (mut cyclic, mut component) = (vec![false; count], vec![None; count]);
-    let (mut is_reached, mut pending) = (cyclic.clone(), Vec::new());
-    postorder.iter().for_each(|&node| is_reached[node] = true);
-    for &root in postorder.iter().rev() {
-        if component[root].is_none() {
-            component[root] = Some(root);
-            pending.push(root);
-        }
-        while let Some(node) = pending.pop() {
-            for &before in previous(node).iter().filter(|&&it| is_reached[it]) {
-                if component[before].is_none() {
-                    component[before] = Some(root);
-                    pending.push(before);
-                }
-                cyclic[before] |= component[before] == Some(root);
-            }
-        }
-    }
-    cyclic
+    let components = components(count, postorder, &previous);
+    let is_cyclic = |node: usize| {
+        components[node].is_some()
+            && previous(node).iter().any(|&it| components[it] == components[node])
+    };
+    (0..count).map(is_cyclic).collect()
 }
 
 /// Finds the least key on paths of a tree, which it shortens as it follows them. Each node has a

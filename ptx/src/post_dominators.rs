@@ -150,20 +150,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::{Node, graph};
-
-    fn random_graph(rng: &mut fastrand::Rng) -> FlowGraph {
-        let count = rng.usize(2..24);
-        let mut nodes = Vec::from_iter((0..count).map(|_| Node::default()));
-        for from in 0..count - 1 {
-            let jumps = Vec::from_iter((0..rng.u8(..3)).map(|_| rng.usize(..count)));
-            for to in jumps.into_iter().chain((rng.u8(..4) > 0).then_some(from + 1)) {
-                nodes[from].successors.push(to);
-                nodes[to].predecessors.push(from);
-            }
-        }
-        FlowGraph::of(nodes)
-    }
+    use crate::flow_graph::tests::random_graph;
+    use crate::graph;
 
     #[test]
     fn random_graphs_agree_with_the_definitions() {

@@ -18,7 +18,6 @@
 
 mod blocks;
 mod branches;
-mod liveness;
 mod prediction;
 mod unpredictable;
 mod uses;

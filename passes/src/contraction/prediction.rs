@@ -137,7 +137,7 @@ impl<'p> Predictor<'p> {
             if is_within(at) && seen.insert(at) {
                 let instruction = self.instruction(at);
                 let results = values.body.writes(instruction);
-                let readers = Vec::from_iter(results.flat_map(|it| &values.readers[it.index()]));
+                let readers = Vec::from_iter(results.flat_map(|it| values.uses.readers(it)));
                 let is_carried = readers.iter().any(|&&it| it <= at);
                 if !blocks.may_unroll(product) || is_carried || !is_removable(instruction) {
                     return true;
@@ -151,11 +151,11 @@ impl<'p> Predictor<'p> {
     /// Whether an operand depends on a register that a loop after `start` carries from turn to
     /// turn.
     fn turns(&self, operand: &Operand, start: usize) -> bool {
-        let Values { body, writers, .. } = self.values;
+        let Values { body, uses, .. } = self.values;
         let (mut seen, mut pending) =
             (FxHashSet::default(), Vec::from_iter(self.values.register(operand)));
         while let Some(register) = pending.pop() {
-            match writers[register.index()][..] {
+            match *uses.writers(register) {
                 [at] if at > start && seen.insert(at) => {
                     pending.extend(body.reads(self.instruction(at)))
                 }

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use smcc_ptx::{FlowGraph, Instruction, Register, Shape};
+use smcc_ptx::{FlowGraph, Instruction, Liveness, Register, Shape};
 
-use super::liveness::Liveness;
 use super::unpredictable::Unpredictable;
 use super::values::{Values, is_floating};
 
@@ -56,7 +55,7 @@ fn is_loose(instruction: &Instruction<'_>) -> bool {
 pub(super) fn find(
     values: &Values<'_>,
     graph: &FlowGraph,
-    liveness: &mut Liveness,
+    liveness: &Liveness<'_>,
     product: usize,
 ) -> Result<Vec<Use>, Unpredictable> {
     let (body, all) = (values.body, &values.body.instructions);
@@ -126,11 +125,11 @@ pub(super) fn passes_on(values: &Values<'_>, instruction: &Instruction<'_>) -> O
 fn reached(
     values: &Values<'_>,
     graph: &FlowGraph,
-    liveness: &mut Liveness,
+    liveness: &Liveness<'_>,
     from: usize,
     register: Register,
 ) -> Vec<(usize, Way)> {
-    let (writers, readers) = (&values.writers[register.index()], &values.readers[register.index()]);
+    let (writers, readers) = (values.uses.writers(register), values.uses.readers(register));
     let (nodes, home) = (&graph.nodes, graph.node_of(from));
     let is_guarded = |at: usize| values.body.instructions[at].guard.is_some();
     let rest = from + 1..nodes[home].instructions.end;
@@ -147,7 +146,7 @@ fn reached(
         if last.is_none() && !stays {
             let node = node.unwrap_or(home);
             left.insert(node, writes.is_empty());
-            let live = liveness.of(values, graph, register);
+            let live = liveness.of(register);
             let next = nodes[node].successors.iter();
             let next = next.filter(|&&it| live.contains(&it) && entered.insert(it));
             pending.extend(next.map(|&it| (Some(it), nodes[it].instructions.clone())));

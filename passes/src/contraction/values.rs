@@ -1,7 +1,9 @@
 //! What ptxas can know of the values in a body's registers.
 
 use rustc_hash::FxHashSet;
-use smcc_ptx::{Body, Class, FunctionKind, Instruction, Meaning, Operand, Register, Shape, Space};
+use smcc_ptx::{
+    Body, Class, FunctionKind, Instruction, Meaning, Operand, Register, Shape, Space, Uses,
+};
 
 /// Of an index: the last lane. A block's size can bound one too.
 const LEAST_BOUND: u64 = 31;
@@ -11,9 +13,7 @@ pub(super) struct Values<'v> {
     kind: FunctionKind,
     /// The names of its variables, such as those in which calls return.
     variables: FxHashSet<&'v str>,
-    /// For each register, the instructions that write it and those that read it, in order.
-    pub writers: Vec<Vec<usize>>,
-    pub readers: Vec<Vec<usize>>,
+    pub uses: Uses,
     /// For each register, whether it depends on anything but literals.
     varies: Vec<bool>,
     /// For each register, whether an effect depends on it.
@@ -30,23 +30,17 @@ pub(super) enum Magnitude {
 
 impl<'v> Values<'v> {
     pub fn new(body: &'v Body<'v>, kind: FunctionKind) -> Self {
-        let (all, none) = (&body.instructions, vec![Vec::new(); body.register_count]);
-        let (mut writers, mut readers) = (none.clone(), none);
-        for (at, instruction) in all.iter().enumerate() {
-            body.writes(instruction).for_each(|it| writers[it.index()].push(at));
-            body.reads(instruction).for_each(|it| readers[it.index()].push(at));
-        }
-        readers.iter_mut().for_each(Vec::dedup);
+        let uses = Uses::new(body);
         let varies = body.propagate(false, |it, varies| {
             if cancels(body, it) {
                 return false;
             }
             it.opcode.class != Class::Arithmetic
                 || body.inputs(it).iter().any(|it| it.meaning == Meaning::Special)
-                || body.reads(it).any(|it| varies[it.index()] || writers[it.index()].is_empty())
+                || body.reads(it).any(|it| varies[it.index()] || uses.writers(it).is_empty())
         });
         let variables = body.variables.iter().map(|it| it.name).collect();
-        let values = Self { body, kind, variables, writers, readers, varies, needed: Vec::new() };
+        let values = Self { body, kind, variables, uses, varies, needed: Vec::new() };
         Self { needed: values.behind(|it| !is_removable(it), |_| true), ..values }
     }
 
@@ -62,7 +56,7 @@ impl<'v> Values<'v> {
         let (mut found, mut pending) = (vec![false; body.register_count], Vec::from_iter(roots));
         while let Some(register) = pending.pop() {
             if !std::mem::replace(&mut found[register.index()], true) {
-                let writers = self.writers[register.index()].iter().map(|&at| &all[at]);
+                let writers = self.uses.writers(register).iter().map(|&at| &all[at]);
                 pending.extend(writers.filter(|it| passes(it)).flat_map(|it| body.reads(it)));
             }
         }
@@ -89,7 +83,7 @@ impl<'v> Values<'v> {
     }
 
     fn varies(&self, register: Register) -> bool {
-        self.varies[register.index()] || self.writers[register.index()].is_empty()
+        self.varies[register.index()] || self.uses.writers(register).is_empty()
     }
 
     pub fn register(&self, operand: &Operand) -> Option<Register> {
@@ -98,16 +92,13 @@ impl<'v> Values<'v> {
 
     /// The instruction that gives a register its value, if only one does.
     pub fn definition(&self, register: Register) -> Option<&'v Instruction<'v>> {
-        match self.writers[register.index()][..] {
-            [at] => Some(&self.body.instructions[at]),
-            _ => None,
-        }
+        Some(&self.body.instructions[self.uses.definition(register)?])
     }
 
     /// The instruction that gives an operand its value, if that is plain to see.
     fn source(&self, operand: &Operand) -> Option<&'v Instruction<'v>> {
         let (Body { instructions, labels, .. }, register) = (self.body, self.register(operand)?);
-        let writers = &self.writers[register.index()];
+        let writers = self.uses.writers(register);
         let earlier =
             writers.partition_point(|&at| instructions[at].span.end <= operand.span.start);
         let last = &instructions[*writers[..earlier].last()?];
@@ -138,7 +129,7 @@ impl<'v> Values<'v> {
             let source = moved.map_or(Some(writer), |it| self.source(self.origin(it)));
             source.is_none_or(|it| self.loads_constant(it) != Some(false))
         };
-        (!self.writers[register.index()].iter().all(|&at| may_give_one(&all[at]))).then_some(false)
+        (!self.uses.writers(register).iter().all(|&at| may_give_one(&all[at]))).then_some(false)
     }
 
     fn loads_constant(&self, instruction: &Instruction<'_>) -> Option<bool> {

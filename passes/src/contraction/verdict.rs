@@ -6,9 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use smcc_ptx::{Body, FlowGraph, FunctionKind, Instruction};
+use smcc_ptx::{Body, FlowGraph, FunctionKind, Instruction, Liveness};
 
-use super::liveness::Liveness;
 use super::prediction::{Prediction, Predictor};
 use super::unpredictable::Unpredictable;
 use super::uses::{self, Term, is_product, is_sum};
@@ -34,7 +33,7 @@ pub(super) fn find(
     let values = &Values::new(body, kind);
     let predictor = std::cell::LazyCell::new(|| Predictor::new(values, graph));
     let (mut predictions, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-    let liveness = &mut Liveness::default();
+    let liveness = &Liveness::new(body, graph, &values.uses);
     for product in candidates(values) {
         let uses = uses::find(values, graph, liveness, product)?;
         if uses.iter().any(|it| it.term.is_some()) {
