@@ -20,6 +20,8 @@ pub const VERSION: u32 = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Companion {
     Twin(Twin),
+    /// A second twin, whose blocks can be suspended in their loops.
+    Yielding(YieldingTwin),
     /// An empty kernel that records why there is no twin.
     Declined(Decline),
     /// A copy with probes in it. An original may have several, beside its twin.
@@ -40,6 +42,15 @@ pub struct Twin {
     /// Whether a worker is a cluster, of the size that the original's would have. Such a twin does
     /// not loop, and no other may be launched in clusters.
     pub clusters: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct YieldingTwin {
+    /// It neither interleaves, polls nor has clusters.
+    pub twin: Twin,
+    /// What a suspended block keeps: 32-bit words for each thread, and its static shared memory.
+    pub thread_words: u32,
+    pub shared_bytes: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +149,13 @@ impl Companion {
                 stamp: u32::from_str_radix(stamp, 16).ok()?,
             }));
         }
+        if let Some(rest) = traits.strip_prefix("yielding_w") {
+            let (words, rest) = rest.split_once("_s")?;
+            let (bytes, rest) = rest.split_once('_')?;
+            let (thread_words, shared_bytes) = (words.parse().ok()?, bytes.parse().ok()?);
+            let Self::Twin(twin) = Self::from_traits(rest)? else { return None };
+            return Some(Self::Yielding(YieldingTwin { twin, thread_words, shared_bytes }));
+        }
         let mut words = traits.split('_').peekable();
         let form = match words.next()? {
             "single" => Form::Single,
@@ -166,6 +184,9 @@ impl fmt::Display for Companion {
                     Form::Single => write!(f, "single_p{parameters}{warps}{polls}{clusters}"),
                     Form::Loop { width } => write!(f, "loop{width}_p{parameters}{warps}{polls}"),
                 }
+            }
+            Self::Yielding(YieldingTwin { twin, thread_words, shared_bytes }) => {
+                write!(f, "yielding_w{thread_words}_s{shared_bytes}_{}", Self::Twin(twin))
             }
             Self::Declined(reason) => write!(f, "declined_{reason}"),
             Self::Probed(ProbedCopy { parameters, arenas, stamp }) => {
@@ -198,6 +219,14 @@ mod tests {
             (
                 Companion::Twin(Twin { clusters: true, ..twin(Form::Single, false) }),
                 "k__smcc2_single_p12_clusters",
+            ),
+            (
+                Companion::Yielding(YieldingTwin {
+                    twin: twin(Form::Single, false),
+                    thread_words: 9,
+                    shared_bytes: 64,
+                }),
+                "k__smcc2_yielding_w9_s64_single_p12",
             ),
             (Companion::Declined(Decline::IndirectCall), "k__smcc2_declined_indirect_call"),
             (

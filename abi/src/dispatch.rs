@@ -8,7 +8,6 @@
 //! grids that come and go, as the words in [`crate::control`] say.
 
 use std::array;
-use std::mem::offset_of;
 
 use crate::companion::{Form, Twin};
 
@@ -92,94 +91,99 @@ pub struct Parameter {
     pub offset: usize,
 }
 
-macro_rules! dispatch {
-    ($($(#[$doc:meta])* $name:ident: $type:ident,)*) => {
-        /// The values of a twin's extra parameters.
+/// Defines a struct whose fields are parameters of a kernel, in order.
+macro_rules! parameters {
+    ($(#[$about:meta])* $struct:ident { $($(#[$doc:meta])* $name:ident: $type:ident,)* }) => {
+        $(#[$about])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[repr(C)]
-        pub struct Dispatch {
+        pub struct $struct {
             $($(#[$doc])* pub $name: $type,)*
         }
 
-        impl Dispatch {
-            pub const PARAMETERS: &[Parameter] = &[$(Parameter {
+        impl $struct {
+            pub const PARAMETERS: &[$crate::dispatch::Parameter] = &[$($crate::dispatch::Parameter {
                 name: stringify!($name),
                 ptx_type: stringify!($type),
-                offset: offset_of!(Self, $name),
+                offset: std::mem::offset_of!(Self, $name),
             },)*];
 
             /// In the order of [`Self::PARAMETERS`].
-            pub fn values(&self) -> impl Iterator<Item = u64> {
+            pub fn values(&self) -> impl Iterator<Item = u64> + use<> {
                 [$(u64::from(self.$name),)*].into_iter()
             }
         }
     };
 }
+pub(crate) use parameters;
 
-dispatch! {
-    /// The device address of a [`Queue`] that no overlapping worker grid uses. A preemptible launch
-    /// needs one only if `gate` is not 0.
-    queue: u64,
-    /// The word from which steps are claimed: the queue's, or else one that all the worker grids
-    /// of a preemptible launch share, whose lower half counts the steps that have been run.
-    tickets: u64,
-    /// The launch's [`crate::control::LaunchStatus`], or 0 if the launch is fixed.
-    status: u64,
-    /// The partition's [`crate::control::ControlBlock`].
-    control: u64,
-    /// The addresses of the host's words, of which the control block has a copy.
-    taken_at: u64,
-    generation_at: u64,
-    /// The device address of a 64-bit count of the workers that ran outside the partition.
-    strays: u64,
-    grid_x: u32,
-    grid_y: u32,
-    grid_z: u32,
-    /// Blocks in a step.
-    grain: u32,
-    /// Steps in a row of the grid.
-    columns: u32,
-    /// With `shift_x`, divides by `columns`.
-    magic_x: u32,
-    shift_x: u32,
-    /// With `shift_y`, divides by the rows of steps: `grid_y`, over the height of any clusters.
-    magic_y: u32,
-    shift_y: u32,
-    steps: u32,
-    /// The first steps, which go to the workers by their index with no claim. It is the number of
-    /// workers, or else 0.
-    dealt: u32,
-    /// The most steps in a chunk.
-    max_steps: u32,
-    /// 2^32 over twice `crew`, with which chunks shrink toward the end of the queue.
-    taper: u32,
-    chunk_cycles: u32,
-    /// How many workers an SM admits, or 0 if all are admitted.
-    gate: u32,
-    /// An SM with a higher `%smid` is a spare of the fence, and admits none.
-    last_sm: u32,
-    /// How many workers the whole partition admits.
-    crew: u32,
-    /// How often a worker that is not admitted reads a queue that stands still before it strays.
-    patience: u32,
-    /// The worker grid is preempted when the tenant's generation differs from this in the bits of
-    /// `heeds`: the lowest 16, or none.
-    generation: u32,
-    heeds: u32,
-    /// And when any of these bits is taken.
-    yields: u32,
-    /// The index in [`crate::control::LaunchStatus::notices`] of the flag that it then sets.
-    notice: u32,
-    /// Differs from that of the partition's other worker grids.
-    serial: u32,
-    /// The [`crate::control::cost`] of memory while nothing is taken, and while anything is. With
-    /// 0 it is free.
-    calm_cost: u32,
-    pressed_cost: u32,
-    /// The mailbox's offset in dynamic shared memory.
-    mailbox: u32,
-    /// If not 0, a looping twin asks that the data it streams be evicted from L2 first.
-    evicts: u32,
+parameters! {
+    /// The values of a twin's extra parameters.
+    Dispatch {
+        /// The device address of a [`Queue`] that no overlapping worker grid uses. A preemptible launch
+        /// needs one only if `gate` is not 0.
+        queue: u64,
+        /// The word from which steps are claimed: the queue's, or else one that all the worker grids
+        /// of a preemptible launch share, whose lower half counts the steps that have been run.
+        tickets: u64,
+        /// The launch's [`crate::control::LaunchStatus`], or 0 if the launch is fixed.
+        status: u64,
+        /// The partition's [`crate::control::ControlBlock`].
+        control: u64,
+        /// The addresses of the host's words, of which the control block has a copy.
+        taken_at: u64,
+        generation_at: u64,
+        /// The device address of a 64-bit count of the workers that ran outside the partition.
+        strays: u64,
+        grid_x: u32,
+        grid_y: u32,
+        grid_z: u32,
+        /// Blocks in a step.
+        grain: u32,
+        /// Steps in a row of the grid.
+        columns: u32,
+        /// With `shift_x`, divides by `columns`.
+        magic_x: u32,
+        shift_x: u32,
+        /// With `shift_y`, divides by the rows of steps: `grid_y`, over the height of any clusters.
+        magic_y: u32,
+        shift_y: u32,
+        steps: u32,
+        /// The first steps, which go to the workers by their index with no claim. It is the number of
+        /// workers, or else 0.
+        dealt: u32,
+        /// The most steps in a chunk.
+        max_steps: u32,
+        /// 2^32 over twice `crew`, with which chunks shrink toward the end of the queue.
+        taper: u32,
+        chunk_cycles: u32,
+        /// How many workers an SM admits, or 0 if all are admitted.
+        gate: u32,
+        /// An SM with a higher `%smid` is a spare of the fence, and admits none.
+        last_sm: u32,
+        /// How many workers the whole partition admits.
+        crew: u32,
+        /// How often a worker that is not admitted reads a queue that stands still before it strays.
+        patience: u32,
+        /// The worker grid is preempted when the tenant's generation differs from this in the bits of
+        /// `heeds`: the lowest 16, or none.
+        generation: u32,
+        heeds: u32,
+        /// And when any of these bits is taken.
+        yields: u32,
+        /// The index in [`crate::control::LaunchStatus::notices`] of the flag that it then sets.
+        notice: u32,
+        /// Differs from that of the partition's other worker grids.
+        serial: u32,
+        /// The [`crate::control::cost`] of memory while nothing is taken, and while anything is. With
+        /// 0 it is free.
+        calm_cost: u32,
+        pressed_cost: u32,
+        /// The mailbox's offset in dynamic shared memory.
+        mailbox: u32,
+        /// If not 0, a looping twin asks that the data it streams be evicted from L2 first.
+        evicts: u32,
+    }
 }
 
 /// Where a launch goes.

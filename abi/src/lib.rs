@@ -15,3 +15,4 @@ pub mod probe;
 pub mod ring;
 pub mod settings;
 pub mod tracer;
+pub mod yielding;

@@ -155,14 +155,16 @@ fn kernels(
     }
     let beside = |name: &str| companions.get(name).into_iter().flatten().copied();
     let function = |name: &String| {
-        let companion = beside(name).find(|it| !Companion::is_probed(it.0));
+        let companion =
+            beside(name).find(|it| !matches!(it.1, Companion::Probed(_) | Companion::Yielding(_)));
+        let yields = beside(name).any(|it| matches!(it.1, Companion::Yielding(_)));
         let twin = companion.filter(|it| matches!(it.1, Companion::Twin(_))).map(|it| it.0);
         Function {
             name: name.clone(),
             registers: registers.get(name).copied(),
             twin: twin.cloned(),
             twin_registers: twin.and_then(|it| registers.get(it)).copied(),
-            remark: remark(companion.map(|it| it.1)),
+            remark: remark(companion.map(|it| it.1)) + if yields { "; yield points" } else { "" },
         }
     };
     let chosen = probing.iter().flat_map(|it| &it.manifest.kernels);
@@ -194,7 +196,7 @@ fn remark(companion: Option<Companion>) -> String {
         },
         Some(Companion::Declined(reason)) => Outcome::Declined { reason }.to_string(),
         Some(Companion::Unknown) => "rewritten by another release of smcc".into(),
-        Some(Companion::Probed(_)) | None => "not rewritten".into(),
+        Some(Companion::Probed(_) | Companion::Yielding(_)) | None => "not rewritten".into(),
     }
 }
 

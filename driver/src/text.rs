@@ -21,7 +21,7 @@ pub fn names_kernel(regex: &regex::Regex, kernel: &str) -> bool {
 }
 
 pub fn print_remarks(remarks: &[Remark]) {
-    let line = |it: &Remark| format!("smcc: remark: {}: {}\n", demangle(&it.kernel), it.outcome);
+    let line = |it: &Remark| format!("smcc: remark: {}: {it}\n", demangle(&it.kernel));
     stderr::print(String::from_iter(remarks.iter().map(line)));
 }
 

@@ -16,4 +16,4 @@ mod remark;
 mod template;
 pub mod waiting;
 
-pub use remark::{Obstacle, Outcome, Remark};
+pub use remark::{NoYield, Obstacle, Outcome, Remark, YieldPoints};

@@ -1,5 +1,6 @@
 //! What a pass did to a kernel, or why it declined.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -13,6 +14,19 @@ pub struct Remark {
     pub companion: String,
     #[serde(flatten)]
     pub outcome: Outcome,
+    /// If they were asked for, and the kernel has a twin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub yield_points: Option<YieldPoints>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct YieldPoints {
+    /// The name of the yielding twin.
+    pub companion: Option<String>,
+    /// How many loops have been given a yield point. It is 0 if the module had that twin already.
+    pub loops: usize,
+    /// The reason for each loop that can run long and has none.
+    pub missed: Vec<NoYield>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -56,9 +70,64 @@ pub enum Obstacle {
     SharedJoin,
 }
 
+/// The stable reasons for which a loop has no yield point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumMessage, Serialize)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum NoYield {
+    /// the kernel may hold a lock, or wait for another thread
+    MayWait,
+    /// the kernel's blocks run in clusters
+    Cluster,
+    /// the kernel reads its SM's number or clock
+    ReadsSm,
+    /// the kernel has asynchronous state that cannot be saved
+    BlockState,
+    /// the kernel has named or partial barriers
+    NamedBarrier,
+    /// a function that the kernel calls ends threads, synchronises them or recurses
+    CalleeControl,
+    /// threads that synchronise may take different paths
+    Divergent,
+    /// no point after the loop is passed by all the threads that synchronise next
+    NoJoin,
+    /// ptxas might not bring the kernel's lanes together again after a branch
+    SharedJoin,
+    /// a live value is in a place that added code cannot name
+    HiddenState,
+    /// a thread would have over 4 KiB to save
+    TooMuchState,
+    /// the kernel has 16 already
+    TooManyLoops,
+    /// the kernel's parameters leave no room for the twin's
+    ParameterSpace,
+}
+
+fn why(reason: &dyn EnumMessage) -> &'static str {
+    reason.get_documentation().unwrap_or_default()
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.outcome)?;
+        let Some(YieldPoints { companion, loops, missed }) = &self.yield_points else {
+            return Ok(());
+        };
+        let count = |loops: usize| format!("{loops} loop{}", if loops == 1 { "" } else { "s" });
+        match (companion, loops) {
+            (None, _) if missed.is_empty() => write!(f, "; no long loop")?,
+            (_, 1..) => write!(f, "; yield points in {}", count(*loops))?,
+            _ => {}
+        }
+        BTreeSet::from_iter(missed).into_iter().try_for_each(|reason| {
+            let loops = count(missed.iter().filter(|it| *it == reason).count());
+            write!(f, "; no yield point in {loops}: {} [{reason}]", why(reason))
+        })
+    }
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = |reason: &dyn EnumMessage| reason.get_documentation().unwrap_or_default();
         match self {
             Self::Loop { width: 1 } => write!(f, "twin, looping over blocks"),
             Self::Loop { width } => write!(f, "twin, looping over {width} blocks at a time"),

@@ -102,6 +102,21 @@ impl FlowGraph {
         self.cyclic.get_or_init(|| graph::cyclic(self.nodes.len(), &self.postorder(), previous))
     }
 
+    /// For each node, whether it is one of `first`, or leads to one through nodes that it `passes`.
+    pub fn spread_back(
+        &self,
+        first: impl IntoIterator<Item = usize>,
+        passes: impl Fn(usize) -> bool,
+    ) -> Vec<bool> {
+        let (mut is_reached, mut pending) = (vec![false; self.nodes.len()], Vec::from_iter(first));
+        while let Some(node) = pending.pop() {
+            if !std::mem::replace(&mut is_reached[node], true) {
+                pending.extend(self.nodes[node].predecessors.iter().filter(|&&it| passes(it)));
+            }
+        }
+        is_reached
+    }
+
     pub fn post_dominators(&self) -> &PostDominators {
         self.post_dominators.get_or_init(|| PostDominators::new(self))
     }

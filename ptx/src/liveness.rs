@@ -57,11 +57,12 @@ impl<'l> Liveness<'l> {
     }
 
     /// Whether nothing of the old value outlasts a writer. A write to a vector register may be to
-    /// one element, and `wgmma` adds to its results.
+    /// one element, and `wgmma` adds to its results unless it scales them by 0.
     fn replaces(&self, writer: usize, register: Register) -> bool {
         let instruction = &self.body.instructions[writer];
-        instruction.guard.is_none()
-            && instruction.opcode.name != "wgmma"
-            && self.body.declaration(register).lanes == 1
+        let scale = || self.body.operands(instruction).get(3).and_then(|it| self.body.literal(it));
+        let accumulates = instruction.opcode.name == "wgmma"
+            && (instruction.opcode.has("sp") || scale() != Some(0));
+        instruction.guard.is_none() && !accumulates && self.body.declaration(register).lanes == 1
     }
 }

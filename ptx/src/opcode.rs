@@ -102,6 +102,10 @@ impl<'a> Opcode<'a> {
         Some(element * u32::from(lanes.unwrap_or(1)))
     }
 
+    pub fn is_floating(&self) -> bool {
+        self.has_any(&["f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64"])
+    }
+
     /// Whether this load is meant to see what another thread writes while the kernel runs.
     pub fn observes_other_threads(&self) -> bool {
         self.class == Class::Load && self.has_any(&["volatile", "relaxed", "acquire", "cv", "cg"])

@@ -60,7 +60,12 @@ pub fn extend<T>(
                 false => vetoed.contains(kernel).then_some(Decline::Rounding),
             };
             let hooks = hook::Options { registers, is_whole, select: None };
-            let twins = partition::Options { registers, decline: Some(&decline), select: None };
+            let twins = partition::Options {
+                registers,
+                decline: Some(&decline),
+                select: None,
+                adds_yield_points: options.adds_yield_points,
+            };
             let Instrumented { text, manifest, mut remarks } =
                 probe::instrument(source, probes, hooks, Some(twins))?;
             remarks.retain(|it| !Companion::is_probed(&it.kernel));

@@ -20,6 +20,7 @@ pub const VARIABLE: &str = "SMCC_BUILD_OPTIONS";
 pub struct BuildOptions {
     pub remarks: bool,
     pub no_ptx: bool,
+    pub adds_yield_points: bool,
     pub probes: Vec<BuiltIn>,
     /// Those from which the probes were read.
     #[serde(skip)]
@@ -32,6 +33,7 @@ impl BuildOptions {
         match text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value))) {
             ("--smcc-remarks", None) => self.remarks = true,
             ("--smcc-no-ptx", None) => self.no_ptx = true,
+            ("--smcc-yield-points", None) => self.adds_yield_points = true,
             ("--smcc-probe", Some(spec)) => self.take_probe(spec)?,
             ("--smcc-probe", None) => bail!("name the probe in the same word: --smcc-probe=P"),
             _ => bail!("unknown option {}: see `smcc help`", option.display()),

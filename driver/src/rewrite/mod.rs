@@ -50,7 +50,11 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Passes {
+    /// A twin of each kernel
     Partition,
+    /// That, and a second twin with yield points in its long loops
+    Yield,
+    /// No twins
     None,
 }
 
@@ -138,8 +142,12 @@ fn rewrite(
     let source = probed.as_ref().map_or(input.ptx(), |it| &it.text);
 
     // The twins of a large module are written piece by piece, and never joined.
-    let gets_twin = |kernel: &str| arguments.passes == Passes::Partition && is_chosen(kernel);
-    let twins = partition::Options { select: Some(&gets_twin), ..Default::default() };
+    let gets_twin = |kernel: &str| arguments.passes != Passes::None && is_chosen(kernel);
+    let twins = partition::Options {
+        select: Some(&gets_twin),
+        adds_yield_points: arguments.passes == Passes::Yield,
+        ..Default::default()
+    };
     let twins = partition::run(source, twins).map_err(locate)?;
     output::write(output, |sink| text::write_pieces(twins.after(source), sink))?;
     let probed = probed.map(|it| it.manifest.kernels).unwrap_or_default();

@@ -42,6 +42,10 @@ bitflags! {
         const MOVES_REGISTERS = 1 << 21;
         /// Reads `%gridid`, which would differ among the worker grids of one launch.
         const GRID_ID = 1 << 22;
+        /// Looks for what another thread of its block writes, with no barrier between them.
+        const OBSERVES_SHARED = 1 << 23;
+        /// Reads its SM's count of cycles.
+        const CLOCK = 1 << 24;
     }
 }
 
@@ -54,7 +58,7 @@ const HARMLESS_IN_PROBES: Facts =
 pub(crate) const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 
 /// Special registers, without a suffix or number, that mean in a twin what they do in the original.
-const UNAFFECTED: [&str; 15] = [
+const UNAFFECTED: [&str; 13] = [
     "%tid",
     "%ntid",
     "%laneid",
@@ -65,8 +69,6 @@ const UNAFFECTED: [&str; 15] = [
     "%lanemask_lt",
     "%lanemask_ge",
     "%lanemask_gt",
-    "%clock",
-    "%clock_hi",
     "%globaltimer",
     "%globaltimer_lo",
     "%globaltimer_hi",
@@ -164,13 +166,10 @@ impl<'m> Survey<'m> {
     fn of_opcode(&self, body: &Body<'_>, instruction: &Instruction<'_>, is_read: &[bool]) -> Facts {
         let opcode = instruction.opcode;
         let is_shared = opcode.text.contains(".shared");
+        let observes = if is_shared { Facts::OBSERVES_SHARED } else { Facts::OBSERVES };
         let of_class = match opcode.class {
-            Class::Load if !is_shared && opcode.observes_other_threads() => Facts::OBSERVES,
-            Class::Atomic
-                if !is_shared && body.writes(instruction).any(|it| is_read[it.index()]) =>
-            {
-                Facts::OBSERVES
-            }
+            Class::Load if opcode.observes_other_threads() => observes,
+            Class::Atomic if body.writes(instruction).any(|it| is_read[it.index()]) => observes,
             Class::Fence if !is_shared && !opcode.has("cta") => Facts::OBSERVES,
             Class::Hint if opcode.name == "nanosleep" => Facts::OBSERVES,
             Class::Barrier if is_whole_block_barrier(body, instruction) => Facts::BARRIER,
@@ -225,6 +224,7 @@ impl<'m> Survey<'m> {
                     stem if UNAFFECTED.contains(&stem) => Facts::empty(),
                     "%smid" | "%warpid" => Facts::HARDWARE_SLOT,
                     "%gridid" => Facts::GRID_ID,
+                    "%clock" | "%clock_hi" => Facts::CLOCK,
                     "%envreg" => Facts::COOPERATIVE_GRID,
                     // Cooperative groups keep the barriers of their large tiles there.
                     "%reserved_smem_offset_" => Facts::BLOCK_STATE | Facts::SHARED_MEMORY,

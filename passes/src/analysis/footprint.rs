@@ -1,7 +1,8 @@
 //! How much shared memory a kernel has, and whether a copy of it can have a little more.
 
-use rustc_hash::FxHashMap;
-use smcc_ptx::{Body, FunctionId, Meaning, Space};
+use std::collections::BTreeMap;
+
+use smcc_ptx::{Body, FunctionId, Meaning, Space, Variable};
 
 use super::facts::{Facts, Survey};
 
@@ -13,26 +14,29 @@ pub(crate) struct Footprint<'m> {
     padded_bytes: u64,
     /// A name of its dynamic shared memory.
     pub dynamic: Option<&'m str>,
+    /// The module's variables that it names, in the order of their names.
+    pub named: Vec<&'m Variable<'m>>,
 }
 
 impl<'m> Footprint<'m> {
     pub fn new(survey: &'m Survey<'m>, kernel: &Body<'_>, callees: &[FunctionId]) -> Self {
         let bodies = callees.iter().map(|&id| &survey.calls.functions[id].1).chain([kernel]);
-        let (mut sizes, mut named) = (Vec::new(), FxHashMap::default());
+        let (mut sizes, mut named) = (Vec::new(), BTreeMap::new());
         for body in bodies {
             let own = body.variables.iter().filter(|it| it.space == Space::Shared);
             sizes.extend(own.map(|it| (it.bytes, it.align)));
             let terms = body.instructions.iter().flat_map(|it| body.terms(body.operands(it)));
             for term in terms.filter(|it| it.meaning == Meaning::Symbol) {
                 if let Some(variable) = survey.shared_variables.get(body.text(term.span)) {
-                    named.insert(variable.name, variable);
+                    named.insert(variable.name, *variable);
                 }
             }
         }
         let dynamic = named.values().filter(|it| it.bytes == 0).map(|it| it.name).min();
         sizes.extend(named.values().map(|it| (it.bytes, it.align)));
         let padded = sizes.iter().map(|&(bytes, align)| bytes.saturating_add(align));
-        Self { padded_bytes: padded.fold(0, u64::saturating_add), dynamic }
+        let padded_bytes = padded.fold(0, u64::saturating_add);
+        Self { padded_bytes, dynamic, named: named.into_values().collect() }
     }
 
     /// The size and alignment for a new static variable, if there is room for one.

@@ -26,10 +26,10 @@ pub(crate) fn has_shared_join(graph: &FlowGraph) -> bool {
             is_join[join] |= nodes[node].successors.len() > 1;
         }
     }
-    let is_last = spread_back(graph, [graph.exit()], |it| nodes[it].successors.len() == 1);
+    let is_last = graph.spread_back([graph.exit()], |it| nodes[it].successors.len() == 1);
     // ptxas may turn any branch but a loop's into predicates.
     let cyclic = graph.cyclic_nodes();
-    let has_loop_ahead = spread_back(graph, (0..nodes.len()).filter(|&it| cyclic[it]), |_| true);
+    let has_loop_ahead = graph.spread_back((0..nodes.len()).filter(|&it| cyclic[it]), |_| true);
 
     // Each way is followed as far as its branch's join, so only a shared join is come to twice.
     let (mut is_seen, mut pending) = (vec![false; nodes.len()], vec![(0, None)]);
@@ -53,19 +53,4 @@ pub(crate) fn has_shared_join(graph: &FlowGraph) -> bool {
         }
     }
     false
-}
-
-/// For each node, whether it is one of `first`, or leads to one through nodes that it `passes`.
-fn spread_back(
-    graph: &FlowGraph,
-    first: impl IntoIterator<Item = usize>,
-    passes: impl Fn(usize) -> bool,
-) -> Vec<bool> {
-    let (mut is_reached, mut pending) = (vec![false; graph.nodes.len()], Vec::from_iter(first));
-    while let Some(node) = pending.pop() {
-        if !std::mem::replace(&mut is_reached[node], true) {
-            pending.extend(graph.nodes[node].predecessors.iter().filter(|&&it| passes(it)));
-        }
-    }
-    is_reached
 }

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_ptx::{Class, FlowGraph, Instruction, PostDominators};
 
-use super::values::{Values, is_floating};
+use super::values::Values;
 
 #[derive(Default)]
 pub(super) struct Branches {
@@ -50,7 +50,7 @@ impl Branches {
                 let entries = graph.nodes[head].predecessors.iter().filter(|&&it| it < head);
                 branches.edges.extend(entries.map(|&it| (it, head)));
                 // Where a count ends a loop, unrolling can join one turn to the next.
-                if !values.definition(choice).is_some_and(is_floating) {
+                if !values.definition(choice).is_some_and(|it| it.opcode.is_floating()) {
                     ways.retain(|&it| !cyclic[it]);
                 }
             } else if !reaches(graph, post_dominators, index, &mut known, is_wanted) {
@@ -80,7 +80,7 @@ fn acts(values: &Values<'_>, instruction: &Instruction<'_>) -> bool {
 fn accumulates(values: &Values<'_>, instruction: &Instruction<'_>) -> bool {
     match instruction.opcode.class {
         Class::Arithmetic => {
-            (is_floating(instruction) && instruction.opcode.name != "mov")
+            (instruction.opcode.is_floating() && instruction.opcode.name != "mov")
                 && values.is_needed(instruction)
                 && values.body.reads(instruction).any(|it| values.definition(it).is_none())
         }

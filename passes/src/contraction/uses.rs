@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_ptx::{FlowGraph, Instruction, Liveness, Register, Shape};
 
 use super::unpredictable::Unpredictable;
-use super::values::{Values, is_floating};
+use super::values::Values;
 
 pub(super) struct Use {
     pub at: usize,
@@ -48,7 +48,7 @@ pub(super) fn is_sum(instruction: &Instruction<'_>) -> bool {
 }
 
 fn is_loose(instruction: &Instruction<'_>) -> bool {
-    is_floating(instruction) && !instruction.opcode.has_any(&["rn", "rz", "rm", "rp"])
+    instruction.opcode.is_floating() && !instruction.opcode.has_any(&["rn", "rz", "rm", "rp"])
 }
 
 /// The uses of a product, but for those that pass it on.
@@ -108,7 +108,7 @@ pub(super) fn passes_on(values: &Values<'_>, instruction: &Instruction<'_>) -> O
             let choice = operands.last().and_then(|it| values.register(it));
             text(1) == text(2) || choice.is_none_or(|it| values.may_know(it))
         }
-        "mul" | "div" if is_floating(instruction) => {
+        "mul" | "div" if instruction.opcode.is_floating() => {
             let mut scales = operands.iter().skip(if opcode.name == "div" { 2 } else { 1 });
             scales.any(|it| values.may_be(it, 1.0))
         }

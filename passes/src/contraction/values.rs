@@ -176,10 +176,6 @@ impl<'v> Values<'v> {
     }
 }
 
-pub(super) fn is_floating(instruction: &Instruction<'_>) -> bool {
-    instruction.opcode.has_any(&["f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64"])
-}
-
 pub(super) fn keeps_magnitude(instruction: &Instruction<'_>) -> bool {
     matches!(instruction.opcode.name, "mov" | "neg" | "abs")
 }

@@ -26,12 +26,7 @@ pub(super) fn statements(
     unshare_arguments(body, &mut edits);
     let mut derives = false;
     for instruction in &body.instructions {
-        for term in body.inputs(instruction).iter().filter(|it| it.meaning == Meaning::Special) {
-            if let Some(register) = stand_in(body.text(term.span)) {
-                edits.replace(term.span, register);
-                derives |= is_derived(body.text(term.span));
-            }
-        }
+        derives |= replace_indices(body, instruction, &mut edits);
         match (instruction.opcode.class, instead_of_ending) {
             (Class::Return | Class::Exit, Some(text)) => {
                 edits.replace(instruction.opcode_span, text)
@@ -49,6 +44,26 @@ pub(super) fn statements(
         *output += &device::CLUSTER_INDICES;
     }
     edits.apply(body.source, body.span, output);
+}
+
+/// One instruction, as [`statements`] would write it.
+pub(super) fn instruction_text(body: &Body<'_>, instruction: &Instruction<'_>) -> String {
+    let (mut edits, mut text) = (Edits::default(), String::new());
+    replace_indices(body, instruction, &mut edits);
+    edits.apply(body.source, instruction.span, &mut text);
+    text
+}
+
+/// Returns whether any is a cluster's.
+fn replace_indices(body: &Body<'_>, instruction: &Instruction<'_>, edits: &mut Edits<'_>) -> bool {
+    let mut derives = false;
+    for term in body.inputs(instruction).iter().filter(|it| it.meaning == Meaning::Special) {
+        if let Some(register) = stand_in(body.text(term.span)) {
+            edits.replace(term.span, register);
+            derives |= is_derived(body.text(term.span));
+        }
+    }
+    derives
 }
 
 /// Makes a call to a function that reads the indices call its copy.

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use smcc_abi::control::{self, ControlBlock, LaunchStatus};
 use smcc_abi::dispatch::{self, LoopMailbox, Queue, SM_SLOTS, SingleMailbox};
+use smcc_abi::yielding::{self, Counters, Mailbox, SaveArea};
 
 use crate::template::expand;
 
@@ -26,24 +27,32 @@ code! {
     CLUSTER_INDICES: "cluster_indices",
     STEP_BLOCKS: "step_blocks",
     ISSUE_LOADS: "issue_loads",
+    YIELDING_WORKER: "yielding/worker",
+    IS_DUE: "yielding/is_due",
+    POLL: "yielding/poll",
+    FIND_SLOT: "yielding/find_slot",
+    COUNT_THREADS: "yielding/count_threads",
+    RANK_THREADS: "yielding/rank_threads",
+    MARK_EXITED: "yielding/mark_exited",
+    COPY: "yielding/copy",
+}
+
+macro_rules! parts {
+    ($($folder:literal: $($name:literal)*;)*) => {
+        &[$($(($name, include_str!(concat!($folder, $name, ".ptx"))),)*)*]
+    };
 }
 
 /// Those that the other files include.
-const PARTS: [(&str, &str); 10] = [
-    ("claim_chunk", include_str!("device/claim_chunk.ptx")),
-    ("claim_once", include_str!("device/claim_once.ptx")),
-    ("host_words", include_str!("device/host_words.ptx")),
-    ("leader", include_str!("device/leader.ptx")),
-    ("leave", include_str!("device/leave.ptx")),
-    ("locate", include_str!("device/locate.ptx")),
-    ("preempt", include_str!("device/preempt.ptx")),
-    ("start", include_str!("device/start.ptx")),
-    ("throttle", include_str!("device/throttle.ptx")),
-    ("wait", include_str!("device/wait.ptx")),
-];
+const PARTS: &[(&str, &str)] = parts! {
+    "device/": "charge" "claim_chunk" "claim_once" "compare_orders" "give_notice" "host_words"
+        "leader" "leave" "locate" "preempt" "start" "throttle" "wait";
+    "device/yielding/": "claim" "count_bytes" "count_finished" "count_threads" "find_slot"
+        "free_slot" "poll" "slot_address" "slot_bit" "spend" "take_slot";
+};
 
 /// Offsets and sizes in bytes.
-const LAYOUT: [(&str, usize); 26] = [
+const LAYOUT: &[(&str, usize)] = &[
     ("MAILBOX_STEP", offset_of!(SingleMailbox, step)),
     ("MAILBOX_BLOCK_SM", offset_of!(SingleMailbox, sm)),
     ("MAILBOX_RUN_START", offset_of!(LoopMailbox, run_start)),
@@ -70,9 +79,26 @@ const LAYOUT: [(&str, usize); 26] = [
     ("STATUS_PROGRESS", offset_of!(LaunchStatus, progress)),
     ("STATUS_NOTICES", offset_of!(LaunchStatus, notices)),
     ("NOTICE_BYTES", size_of::<control::Notice>()),
+    ("WORKER_STEP", offset_of!(Mailbox, step)),
+    ("WORKER_IS_RESUMED", offset_of!(Mailbox, is_resumed)),
+    ("WORKER_SLOT", offset_of!(Mailbox, slot)),
+    ("WORKER_STATE", offset_of!(Mailbox, state)),
+    ("WORKER_READ_CLOCK", offset_of!(Mailbox, read_clock)),
+    ("WORKER_MOVED", offset_of!(Mailbox, moved)),
+    ("WORKER_CHARGE_TIME", offset_of!(Mailbox, charge_time)),
+    ("WORKER_REST", offset_of!(Mailbox, rest)),
+    ("WORKER_FINISHED", offset_of!(Mailbox, finished)),
+    ("WORKER_RANKS", offset_of!(Mailbox, ranks)),
+    ("COUNTERS_TICKETS", offset_of!(Counters, tickets)),
+    ("COUNTERS_SUSPENDED", offset_of!(Counters, suspended)),
+    ("COUNTERS_SUSPENSIONS", offset_of!(Counters, suspensions)),
+    ("COUNTERS_WITHOUT_ROOM", offset_of!(Counters, without_room)),
+    ("AREA_TAKEN", offset_of!(SaveArea, taken)),
+    ("AREA_SUSPENDED", offset_of!(SaveArea, suspended)),
+    ("AREA_BYTES", size_of::<SaveArea>()),
 ];
 
-const NUMBERS: [(&str, u32); 13] = [
+const NUMBERS: &[(&str, u32)] = &[
     ("ADMITTED_SHIFT", Queue::ADMITTED_SHIFT),
     ("CHUNK_GROWTH_SHIFT", dispatch::CHUNK_GROWTH.ilog2()),
     ("QUEUE_POLL_NS", dispatch::QUEUE_POLL_NANOSECONDS),
@@ -86,10 +112,17 @@ const NUMBERS: [(&str, u32); 13] = [
     ("THROTTLE_POLL_NS", control::THROTTLE_POLL_NANOSECONDS),
     ("FINISHED", LaunchStatus::FINISHED),
     ("NOTICE_GIVEN", LaunchStatus::GIVEN),
+    ("POLL_CYCLES", yielding::POLL_CYCLES),
+    ("READ_CYCLES", yielding::READ_CYCLES),
+    ("COST_BYTES_SHIFT", yielding::COST_BYTES.ilog2()),
+    ("PREEMPTED", Mailbox::PREEMPTED),
+    ("LACKS_SLOT", Mailbox::LACKS_SLOT),
+    ("PREEMPTED_OR_LACKS_SLOT", Mailbox::PREEMPTED | Mailbox::LACKS_SLOT),
+    ("RESTS", Mailbox::RESTS),
 ];
 
 /// These are written in hexadecimal.
-const BITS: [(&str, u64); 10] = [
+const BITS: &[(&str, u64)] = &[
     ("ONE_CLAIMED", 1 << Queue::CLAIMED_SHIFT),
     ("ONE_ADMITTED", 1 << Queue::ADMITTED_SHIFT),
     ("ALL_ADMITTED", 1 << (Queue::CLAIMED_SHIFT - 1)),
@@ -100,6 +133,13 @@ const BITS: [(&str, u64); 10] = [
     ("TICK_MASK", TICK_MASK as u64),
     ("REPORT_PERIOD_MASK", (TICK_MASK & !(LaunchStatus::REPORT_TICKS - 1)) as u64),
     ("PROGRESS_CYCLES_MASK", !LaunchStatus::PROGRESS_STEPS as u64),
+    ("NO_STEP", u32::MAX as u64),
+    ("NO_SLOT", u32::MAX as u64),
+    ("EXITED", yielding::EXITED as u64),
+    ("NOT_LACKS_SLOT", !Mailbox::LACKS_SLOT as u64),
+    ("NOT_RESTS", !Mailbox::RESTS as u64),
+    ("COST_BYTES_MASK", yielding::COST_BYTES as u64 - 1),
+    ("LONGEST_REST_NS", i32::MAX as u64),
 ];
 
 const TICK_MASK: u32 = u32::MAX >> ControlBlock::GENERATION_BITS;
@@ -107,7 +147,7 @@ const TICK_MASK: u32 = u32::MAX >> ControlBlock::GENERATION_BITS;
 /// `template` with its parts and constants in place. Its holes remain.
 fn resolve(template: &str) -> String {
     let mut text = String::new();
-    expand(template, &mut text, &|hole, text| match find(&PARTS, hole) {
+    expand(template, &mut text, &|hole, text| match find(PARTS, hole) {
         Some(part) => *text += &resolve(part),
         None => *text += &format!("<<{hole}>>\n"),
     });
@@ -120,9 +160,9 @@ fn resolve(template: &str) -> String {
 }
 
 fn constant(name: &str) -> Option<String> {
-    let offset = find(&LAYOUT, name).map(|it| it.to_string());
-    let number = || find(&NUMBERS, name).map(|it| it.to_string());
-    offset.or_else(number).or_else(|| find(&BITS, name).map(|it| format!("{it:#X}")))
+    let offset = find(LAYOUT, name).map(|it| it.to_string());
+    let number = || find(NUMBERS, name).map(|it| it.to_string());
+    offset.or_else(number).or_else(|| find(BITS, name).map(|it| format!("{it:#X}")))
 }
 
 fn find<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use smcc_abi::companion::{Form, MARK};
+use smcc_abi::companion::{Companion, Form, MARK};
 use smcc_abi::dispatch::Dispatch;
+use smcc_abi::yielding::Saving;
 use smcc_ptx::{Body, Edits, Function, FunctionId};
 
 use super::lookahead::Lookahead;
@@ -40,6 +41,29 @@ pub(super) fn marker(kernel: &Function<'_>, name: &str) -> String {
     format!("\n{}.entry {name}()\n{{\n\tret;\n}}\n", linkage(kernel))
 }
 
+/// All that comes before the body of the twin that has this `name`.
+pub(super) fn head(
+    survey: &Survey<'_>,
+    kernel: &Function<'_>,
+    name: &str,
+    original_registers: Option<u32>,
+) -> String {
+    let (form, last) = match Companion::parse(name) {
+        Some((_, Companion::Twin(twin))) => (twin.form, &[][..]),
+        Some((_, Companion::Yielding(it))) => (it.twin.form, Saving::PARAMETERS),
+        _ => unreachable!("{name} is no twin"),
+    };
+    let parameters = Dispatch::PARAMETERS.iter().chain(last);
+    let parameters: Vec<_> =
+        parameters.map(|it| format!(".param .{} {MARK}_{}", it.ptx_type, it.name)).collect();
+    let signature = signature(survey.module.source, kernel, name, &parameters, Edits::default());
+    let mut text = format!("\n{}{signature}\n", linkage(kernel));
+    if let (Some(original), None) = (original_registers, kernel.directive(".maxnreg")) {
+        text += &format!(".maxnreg {}\n", occupancy::limit(original, form));
+    }
+    text
+}
+
 pub(super) fn twin(
     survey: &Survey<'_>,
     kernel: &Function<'_>,
@@ -48,14 +72,7 @@ pub(super) fn twin(
     name: &str,
     original_registers: Option<u32>,
 ) -> String {
-    let parameters = Dispatch::PARAMETERS.iter();
-    let parameters: Vec<_> =
-        parameters.map(|it| format!(".param .{} {MARK}_{}", it.ptx_type, it.name)).collect();
-    let signature = signature(body.source, kernel, name, &parameters, Edits::default());
-    let mut text = format!("\n{}{signature}\n", linkage(kernel));
-    if let (Some(original), None) = (original_registers, kernel.directive(".maxnreg")) {
-        text += &format!(".maxnreg {}\n", occupancy::limit(original, plan.twin.form));
-    }
+    let mut text = head(survey, kernel, name, original_registers);
     text += "{\n";
     let template = match plan.twin.form {
         Form::Single => &device::SINGLE,

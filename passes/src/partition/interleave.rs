@@ -31,7 +31,7 @@ const MAX_WIDTH: u64 = 4;
 pub(super) fn width(body: &Body<'_>, graph: &FlowGraph, facts: Facts) -> u32 {
     if body.instructions.len() > MAX_INSTRUCTIONS
         || !body.variables.is_empty()
-        || !(Facts::READS_INDICES | Facts::EXIT).contains(facts)
+        || !(Facts::READS_INDICES | Facts::EXIT | Facts::CLOCK).contains(facts)
     {
         return 1;
     }

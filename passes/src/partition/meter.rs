@@ -26,24 +26,22 @@ pub(super) enum Meter {
 
 impl Meter {
     pub fn new(graph: &FlowGraph, accesses: &[Access]) -> Self {
-        let before = |at: usize| accesses.partition_point(|it| it.at < at);
-        let of_node = |node: usize| {
-            let instructions = &graph.nodes[node].instructions;
-            &accesses[before(instructions.start)..before(instructions.end)]
-        };
-        let bytes = |node| of_node(node).iter().map(|it| it.bytes).fold(0, u32::saturating_add);
-        let nodes = 0..graph.nodes.len();
-        if nodes.clone().any(|node| graph.cyclic_nodes()[node] && !of_node(node).is_empty()) {
-            let counts = nodes.filter_map(|node| Some((of_node(node).first()?.at, bytes(node))));
-            return Self::Counted(counts.collect());
+        if accesses.iter().any(|it| graph.cyclic_nodes()[graph.node_of(it.at)]) {
+            return Self::counted(graph, accesses);
         }
         // For each node, the heaviest path to its end. Going round a loop adds nothing.
         let mut heaviest = vec![0; graph.nodes.len()];
         for node in graph.forward_order() {
             let earlier = graph.nodes[node].predecessors.iter().map(|&it| heaviest[it]).max();
-            heaviest[node] = bytes(node).saturating_add(earlier.unwrap_or(0));
+            heaviest[node] =
+                bytes(within(graph, node, accesses)).saturating_add(earlier.unwrap_or(0));
         }
         Self::Fixed(heaviest[graph.exit()])
+    }
+
+    pub fn counted(graph: &FlowGraph, accesses: &[Access]) -> Self {
+        let nodes = (0..graph.nodes.len()).map(|node| within(graph, node, accesses));
+        Self::Counted(nodes.filter_map(|it| Some((it.first()?.at, bytes(it)))).collect())
     }
 
     /// The registers that it keeps through a block.
@@ -76,6 +74,16 @@ impl Meter {
             Self::Counted(_) => format!("\tmov.u32 \t%smcc_a, %smcc_moved;\n{CLEAR}"),
         };
     }
+}
+
+fn within<'a>(graph: &FlowGraph, node: usize, accesses: &'a [Access]) -> &'a [Access] {
+    let before = |at: usize| accesses.partition_point(|it| it.at < at);
+    let instructions = &graph.nodes[node].instructions;
+    &accesses[before(instructions.start)..before(instructions.end)]
+}
+
+fn bytes(accesses: &[Access]) -> u32 {
+    accesses.iter().map(|it| it.bytes).fold(0, u32::saturating_add)
 }
 
 const CLEAR: &str = "\tmov.u32 \t%smcc_moved, 0;\n";

@@ -25,6 +25,7 @@ mod meter;
 mod plan;
 mod predicated;
 mod streaming;
+mod yielding;
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -36,7 +37,7 @@ use smcc_ptx::{Body, Edits, Function, FunctionId, Item, Module, ParseError, Span
 use crate::analysis::facts::{Facts, Survey};
 use crate::analysis::optix::is_for_optix;
 use crate::parallel::in_order;
-use crate::{Outcome, Remark};
+use crate::{Outcome, Remark, YieldPoints};
 
 /// Gives a reason to decline a kernel, by its name, that the pass cannot see for itself.
 pub type Veto<'v> = &'v (dyn Fn(&str) -> Option<Decline> + Sync);
@@ -48,6 +49,8 @@ pub struct Options<'o> {
     /// The registers that ptxas gave each original. Its twin is held to the same occupancy.
     pub registers: Option<&'o HashMap<String, u32>>,
     pub decline: Option<Veto<'o>>,
+    /// Whether an original with long loops also gets a yielding twin.
+    pub adds_yield_points: bool,
 }
 
 #[derive(Debug)]
@@ -76,9 +79,14 @@ struct Made {
 pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
     let module = Module::parse(source)?;
     let survey = Survey::new(&module)?;
-    let twins = module.kernels().filter(|it| is_made_here(it.name));
-    let companions: FxHashMap<_, _> =
-        twins.filter_map(|it| Some((Companion::parse(it.name)?.0, it.name))).collect();
+    let (mut twins, mut yielding) = (FxHashMap::default(), FxHashMap::default());
+    for name in module.kernels().map(|it| it.name) {
+        match Companion::parse(name) {
+            Some((of, Companion::Yielding(_))) => yielding.insert(of, name),
+            None | Some((_, Companion::Probed(_))) => None,
+            Some((of, _)) => twins.insert(of, name),
+        };
+    }
     let is_for_optix = is_for_optix(&module);
     let kernels: Vec<_> = module
         .kernels()
@@ -86,12 +94,23 @@ pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
         .filter(|_| !is_for_optix)
         .filter(|it| options.select.is_none_or(|select| select(Companion::origin(it.name))))
         .collect();
-    let made = in_order(&kernels, |kernel| match companions.get(kernel.name) {
-        Some(&companion) => {
-            let remark = remark(kernel, companion.to_owned(), Outcome::Kept);
-            Ok(Made { text: String::new(), remark, copies: Vec::new() })
+    let made = in_order(&kernels, |kernel| {
+        let kept = twins.get(kernel.name).copied();
+        let adds_yield_points = options.adds_yield_points
+            && !yielding.contains_key(kernel.name)
+            && !Companion::is_probed(kernel.name);
+        let mut made = match kept.filter(|_| !adds_yield_points) {
+            Some(name) => Made::nothing(kernel, name),
+            None => {
+                let options = Options { adds_yield_points, ..options };
+                rewrite(&survey, kernel, &Body::parse(source, kernel)?, kept, options)
+            }
+        };
+        if let Some(&name) = yielding.get(kernel.name) {
+            let companion = Some(name.to_owned());
+            made.remark.yield_points = Some(YieldPoints { companion, ..YieldPoints::default() });
         }
-        None => Ok(rewrite(&survey, kernel, &Body::parse(source, kernel)?, options)),
+        Ok(made)
     })?;
 
     let copies: BTreeSet<_> = made.iter().flat_map(|it| &it.copies).copied().collect();
@@ -152,35 +171,53 @@ fn without(source: &str, is_unwanted: fn(&str) -> bool) -> Result<Cow<'_, str>, 
     Ok(Cow::Owned(text))
 }
 
+/// `kept` is the companion that the kernel has already.
 fn rewrite(
     survey: &Survey<'_>,
     kernel: &Function<'_>,
     body: &Body<'_>,
+    kept: Option<&str>,
     options: Options<'_>,
 ) -> Made {
     let veto = options.decline.and_then(|it| it(kernel.name));
-    match veto.map_or_else(|| form::choose(survey, kernel, body), Err) {
-        Ok(plan) => {
-            let name = Companion::Twin(plan.twin).name(kernel.name);
-            let registers = options.registers.and_then(|all| all.get(kernel.name)).copied();
-            // A limit on a kernel also binds what it calls, which the originals may share. And
-            // `setmaxnreg` counts on the number that the kernel asked for.
-            let may_limit =
-                plan.reachable.is_empty() && !plan.facts.contains(Facts::MOVES_REGISTERS);
-            let registers = registers.filter(|_| may_limit);
-            let text = emit::twin(survey, kernel, body, &plan, &name, registers);
-            let copies = plan.reachable.into_iter().filter(|&id| survey.needs_copy(id)).collect();
-            Made { text, remark: remark(kernel, name, plan.outcome), copies }
-        }
-        Err(reason) => {
+    let plan = match (veto.map_or_else(|| form::choose(survey, kernel, body), Err), kept) {
+        (Ok(plan), _) => plan,
+        (Err(_), Some(name)) => return Made::nothing(kernel, name),
+        (Err(reason), None) => {
             let name = Companion::Declined(reason).name(kernel.name);
             let text = emit::marker(kernel, &name);
             let remark = remark(kernel, name, Outcome::Declined { reason });
-            Made { text, remark, copies: Vec::new() }
+            return Made { text, remark, copies: Vec::new() };
         }
+    };
+    // A limit on a kernel also binds what it calls, which the originals may share. And `setmaxnreg`
+    // counts on the number that the kernel asked for.
+    let may_limit = plan.reachable.is_empty() && !plan.facts.contains(Facts::MOVES_REGISTERS);
+    let registers = options.registers.filter(|_| may_limit);
+    let registers = registers.and_then(|all| all.get(kernel.name)).copied();
+    let Made { mut text, mut remark, .. } = kept.map_or_else(
+        || {
+            let name = Companion::Twin(plan.twin).name(kernel.name);
+            let text = emit::twin(survey, kernel, body, &plan, &name, registers);
+            Made { text, remark: remark(kernel, name, plan.outcome), copies: Vec::new() }
+        },
+        |name| Made::nothing(kernel, name),
+    );
+    if options.adds_yield_points {
+        let points = yielding::twin(survey, (kernel, body), &plan, registers, &mut text);
+        remark.yield_points = Some(points);
+    }
+    let copies = plan.reachable.into_iter().filter(|&id| survey.needs_copy(id)).collect();
+    Made { text, remark, copies }
+}
+
+impl Made {
+    fn nothing(kernel: &Function<'_>, kept: &str) -> Self {
+        let remark = remark(kernel, kept.to_owned(), Outcome::Kept);
+        Self { text: String::new(), remark, copies: Vec::new() }
     }
 }
 
 fn remark(kernel: &Function<'_>, companion: String, outcome: Outcome) -> Remark {
-    Remark { kernel: kernel.name.to_owned(), companion, outcome }
+    Remark { kernel: kernel.name.to_owned(), companion, outcome, yield_points: None }
 }

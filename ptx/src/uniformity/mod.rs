@@ -7,13 +7,13 @@
 mod transfer;
 mod value;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::transfer::Transfer;
 use self::value::Value;
 use crate::body::Body;
 use crate::flow_graph::FlowGraph;
-use crate::instruction::{Instruction, Register};
+use crate::instruction::{Instruction, Register, Shape};
 use crate::module::Function;
 use crate::post_dominators::{Controlled, PostDominators};
 use crate::worklist::Worklist;
@@ -65,10 +65,14 @@ impl Uniformity {
         let within = |node: usize| graph.nodes[node].instructions.clone();
         let nodes =
             Vec::from_iter((0..graph.nodes.len()).flat_map(|it| within(it).map(move |_| it)));
+        let literals = copied_literals(body, graph);
         let mut work = Worklist::new(body, graph.forward_order().into_iter().flat_map(within));
         while let Some(at) = work.take() {
             let (instruction, node) = (&body.instructions[at], nodes[at]);
-            let value = Transfer { body, known: &known, rows, parameters }.result(instruction);
+            let transfer = Transfer { body, known: &known, rows, parameters };
+            let value = literals
+                .get(&at)
+                .map_or_else(|| transfer.result(instruction), |&it| Value::Constant(it));
             let control = known.of_instruction(node, instruction);
             for register in body.writes(instruction) {
                 let old = known.registers[register.index()];
@@ -93,6 +97,11 @@ impl Uniformity {
         known
     }
 
+    /// The threads that run `node` equally often.
+    pub fn of_node(&self, node: usize) -> Variance {
+        self.control[node]
+    }
+
     /// The threads that execute `instruction`, which is in `node`, equally often.
     pub fn of_instruction(&self, node: usize, instruction: &Instruction<'_>) -> Variance {
         let guard = instruction.guard.map(|guard| self.of_register(guard.predicate));
@@ -108,4 +117,31 @@ impl Uniformity {
         let (value, control) = self.registers[register.index()];
         value.under(control)
     }
+}
+
+/// The moves that copy a literal from a register which was set earlier in their node. nvcc starts a
+/// loop's counter with a copy of any zero at hand, whatever that register holds later.
+fn copied_literals(body: &Body<'_>, graph: &FlowGraph) -> FxHashMap<usize, u64> {
+    let mut copies = FxHashMap::default();
+    for node in &graph.nodes {
+        let mut held = FxHashMap::default();
+        for (at, instruction) in node.instructions.clone().map(|at| (at, &body.instructions[at])) {
+            let literal = match (instruction.opcode.name, body.operands(instruction)) {
+                ("mov", [to, from]) if to.shape == Shape::Single && from.shape == Shape::Single => {
+                    let source = body.inputs(instruction)[0].register();
+                    let copied = source.and_then(|it| held.get(&it).copied());
+                    copies.extend(copied.map(|it| (at, it)));
+                    copied.or_else(|| body.literal(from)).filter(|_| instruction.guard.is_none())
+                }
+                _ => None,
+            };
+            for register in body.writes(instruction) {
+                match literal.filter(|_| body.declaration(register).lanes == 1) {
+                    Some(literal) => held.insert(register, literal),
+                    None => held.remove(&register),
+                };
+            }
+        }
+    }
+    copies
 }

@@ -132,7 +132,7 @@ impl KernelCache {
             }
             Some((Companion::Declined(reason), _)) => Err(Reason::Declined(reason)),
             Some((Companion::Unknown, _)) => Err(Reason::UnknownVersion),
-            Some((Companion::Probed(_), _)) | None => Err(Reason::NoTwin),
+            Some((Companion::Probed(_) | Companion::Yielding(_), _)) | None => Err(Reason::NoTwin),
         };
         let kernel = Kernel::new(&self.tenant, self.device, (function, name), twin, original);
         Ok(self.kernels.write().entry(handle).or_insert(Arc::new(kernel)).clone())
@@ -168,6 +168,7 @@ impl ModuleIndex {
             let Some((of, companion)) = Companion::parse(name) else { continue };
             match companion {
                 Companion::Probed(_) => built_in_probes = Some(Once::new()),
+                Companion::Yielding(_) => {}
                 _ => entries.entry(of.to_owned()).or_default().twin = Some((companion, *function)),
             }
             if matches!(companion, Companion::Twin(_) | Companion::Probed(_)) {

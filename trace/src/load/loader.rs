@@ -146,7 +146,10 @@ impl<'l> Loader<'l> {
                 && ["LaunchKernel", "LaunchCooperativeKernel"].iter().any(|it| name.contains(it)),
             captures: is_call && name.contains("StreamBeginCapture"),
             is_own: name.starts_with(MARK),
-            is_twin: matches!(Companion::parse(name), Some((_, Companion::Twin(_)))),
+            is_twin: matches!(
+                Companion::parse(name),
+                Some((_, Companion::Twin(_) | Companion::Yielding(_)))
+            ),
             is_chosen: None,
         };
         let origin = Companion::origin(name);

@@ -1,0 +1,125 @@
+//! Which threads must stop together.
+//!
+//! A thread that has stopped comes to no more barriers or collectives, so no other may wait for it
+//! at one. The threads that synchronise in a loop therefore decide together to stop there. If more
+//! of them synchronise after it, those that have stopped go on to a *join* that all pass first, and
+//! there tell the others to stop too.
+
+use std::collections::BTreeSet;
+
+use smcc_ptx::{Class, Instruction, LoopId, Rows, Uniformity, Variance};
+
+use super::Kernel;
+use super::exits::Exits;
+use crate::NoYield;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Group {
+    Thread,
+    Warp,
+    Block,
+}
+
+pub(super) struct Groups<'g> {
+    kernel: &'g Kernel<'g>,
+    /// For each node, the largest that runs it equally often, that synchronises in it, and that may
+    /// from its start on. A loop's head counts for all the loop, since its foot may get a vote.
+    agrees: Vec<Group>,
+    meets: Vec<Group>,
+    meets_ahead: Vec<Group>,
+}
+
+impl<'g> Groups<'g> {
+    pub fn new(
+        kernel @ Kernel { body, graph, loops, .. }: &'g Kernel<'g>,
+        exits: &Exits,
+        rows: Rows,
+    ) -> Self {
+        let nodes = 0..graph.nodes.len();
+        let uniformity = Uniformity::new(
+            kernel.function,
+            body,
+            &exits.graph,
+            exits.graph.post_dominators(),
+            rows,
+        );
+        let agrees = nodes.clone().map(|it| match uniformity.of_node(it) {
+            Variance::Thread => Group::Thread,
+            Variance::Warp => Group::Warp,
+            Variance::Block => Group::Block,
+        });
+        let mut meets = Vec::from_iter(graph.nodes.iter().map(|node| {
+            let instructions = body.instructions[node.instructions.clone()].iter();
+            instructions.map(synchronises).fold(Group::Thread, Ord::max)
+        }));
+        exits.early.iter().for_each(|&(at, _)| meets[graph.node_of(at)] = Group::Block);
+        for it in &loops.all {
+            meets[it.head] = it.nodes.iter().map(|&it| meets[it]).fold(Group::Thread, Ord::max);
+        }
+        let mut meets_ahead = vec![Group::Thread; graph.nodes.len()];
+        for group in [Group::Warp, Group::Block] {
+            let leads = graph.spread_back(nodes.clone().filter(|&it| meets[it] == group), |_| true);
+            nodes.clone().filter(|&it| leads[it]).for_each(|it| meets_ahead[it] = group);
+        }
+        Self { kernel, agrees: agrees.collect(), meets, meets_ahead }
+    }
+
+    /// The largest that synchronises in a loop.
+    pub fn inside(&self, id: LoopId) -> Group {
+        self.meets[self.kernel.loops.all[id].head]
+    }
+
+    /// The one that stops together in a loop.
+    pub fn of_loop(&self, id: LoopId) -> Result<Group, NoYield> {
+        let group = self.inside(id);
+        (group <= self.agrees[self.kernel.loops.all[id].head])
+            .then_some(group)
+            .ok_or(NoYield::Divergent)
+    }
+
+    /// The one that could stop together at the start of `node`. No loop gets a vote or a barrier in
+    /// it of a kind that it does not have.
+    pub fn of_join(&self, node: usize) -> Group {
+        let loops = self.kernel.loops;
+        let within = loops.innermost(node).map_or(Group::Block, |it| self.inside(it));
+        match loops.headed_by(node) {
+            Some(_) => Group::Thread,
+            None => self.agrees[node].min(self.meets_ahead[node]).min(within),
+        }
+    }
+
+    /// Where a `group` that has stopped at the start of `from` must tell a larger one, if anywhere.
+    pub fn next_join(&self, from: usize, group: Group) -> Result<Option<usize>, NoYield> {
+        let Kernel { graph, loops, .. } = self.kernel;
+        if self.meets_ahead[from] <= group {
+            return Ok(None);
+        }
+        let (mut seen, mut joins, mut pending) = (BTreeSet::new(), Vec::new(), vec![from]);
+        while let Some(node) = pending.pop() {
+            if !seen.insert(node) {
+                continue;
+            }
+            if node != from && self.of_join(node) > group {
+                joins.push(node);
+            } else if self.meets[node] > group || node == graph.exit() {
+                return Err(NoYield::NoJoin);
+            } else {
+                pending.extend(&graph.nodes[node].successors);
+            }
+        }
+        match joins[..] {
+            [join] if loops.innermost(join).is_none_or(|it| loops.all[it].contains(from)) => {
+                Ok(Some(join))
+            }
+            _ => Err(NoYield::NoJoin),
+        }
+    }
+}
+
+fn synchronises(instruction: &Instruction<'_>) -> Group {
+    match instruction.opcode.class {
+        Class::Barrier | Class::BlockState => Group::Block,
+        Class::Collective => Group::Warp,
+        _ => Group::Thread,
+    }
+}

@@ -1,0 +1,123 @@
+//! Which loops can run long. These are estimates, and no result rests on them.
+
+use smcc_ptx::{Class, Instruction, Loop, LoopId, Meaning, Operand, Register, Space};
+
+use super::Kernel;
+
+/// So many instructions take some microseconds, when a warp has to share its scheduler.
+const LONG: u64 = 2000;
+/// A turn that waits for global memory counts as so many more.
+const LOAD: u64 = 150;
+/// A step that is not a literal is usually a block's size, or a grid's.
+const LEAST_STEP: u64 = 32;
+/// Of a counter that is shifted.
+const SHIFTS: u64 = 10;
+/// How many definitions are followed from an operand.
+const DEPTH: usize = 6;
+
+/// Those with the longest turns come first.
+pub(super) fn long_loops(kernel @ Kernel { body, graph, loops, .. }: &Kernel<'_>) -> Vec<LoopId> {
+    let (mut nested, mut long) = (vec![0_u64; loops.all.len()], Vec::new());
+    for (id, this) in loops.all.iter().enumerate().rev() {
+        let nodes = this.nodes.iter().filter(|&&it| loops.innermost(it) == Some(id));
+        let own =
+            nodes.clone().flat_map(|&it| &body.instructions[graph.nodes[it].instructions.clone()]);
+        let turn = own.clone().count() as u64 + if own.clone().any(waits) { LOAD } else { 0 };
+        let turns = nodes.filter_map(|&it| most_turns(kernel, this, it)).min();
+        let length = turns.unwrap_or(u64::MAX).saturating_mul(turn.saturating_add(nested[id]));
+        this.parent.inspect(|&it| nested[it] = nested[it].saturating_add(length));
+        long.extend((length > LONG).then_some((u64::MAX - turn, id)));
+    }
+    long.sort_unstable();
+    long.into_iter().map(|it| it.1).collect()
+}
+
+fn waits(instruction: &Instruction<'_>) -> bool {
+    let opcode = instruction.opcode;
+    matches!(opcode.class, Class::Load | Class::Atomic | Class::AsyncCopy | Class::Call)
+        && (matches!(opcode.space(), None | Some(Space::Global))
+            || opcode.class == Class::AsyncCopy)
+}
+
+/// If `node` leaves the loop when a counter reaches a bound.
+fn most_turns(kernel: &Kernel<'_>, this: &Loop, node: usize) -> Option<u64> {
+    let (body, node) = (kernel.body, &kernel.graph.nodes[node]);
+    node.successors.iter().find(|&&it| !this.contains(it))?;
+    let guard = body.instructions[node.instructions.end - 1].guard?;
+    let test = &body.instructions[kernel.uses.definition(guard.predicate)?];
+    let ("setp", [left, right]) = (test.opcode.name, body.outputs_and_inputs(test).1) else {
+        return None;
+    };
+    let turns = |counter, limit| count(kernel, this, register(kernel, counter)?, limit);
+    turns(left, right).or_else(|| turns(right, left))
+}
+
+/// Follows `counter` back through one turn.
+fn count(kernel: &Kernel<'_>, this: &Loop, counter: Register, limit: &Operand) -> Option<u64> {
+    let Kernel { body, graph, uses, .. } = kernel;
+    let (mut seen, mut step, mut start) = (vec![counter], 0_u64, Some(0));
+    while seen.len() <= DEPTH {
+        let writers =
+            uses.writers(seen[seen.len() - 1]).iter().map(|&at| (at, &body.instructions[at]));
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            writers.partition(|it| this.contains(graph.node_of(it.0)));
+        for (_, writer) in outside {
+            start = start.zip(result_bound(kernel, writer, DEPTH)).map(|(a, b)| b.max(a));
+        }
+        let [(_, writer)] = inside[..] else { return None };
+        let inputs = body.outputs_and_inputs(writer).1;
+        match (writer.opcode.name, inputs) {
+            ("mov" | "cvt", _) => {}
+            ("add" | "sub", [_, by]) => {
+                step = step.max(magnitude(kernel, by).unwrap_or(LEAST_STEP))
+            }
+            ("shl" | "shr", _) => return Some(SHIFTS),
+            _ => return None,
+        }
+        let earlier = register(kernel, inputs.first()?)?;
+        if seen.contains(&earlier) {
+            let span = start?.saturating_add(bound(kernel, limit, DEPTH)?);
+            return span.checked_div(step);
+        }
+        seen.push(earlier);
+    }
+    None
+}
+
+/// On the magnitude of an integer.
+fn bound(
+    kernel @ Kernel { body, uses, .. }: &Kernel<'_>,
+    operand: &Operand,
+    depth: usize,
+) -> Option<u64> {
+    let term = body.terms(std::slice::from_ref(operand)).first()?;
+    match (term.meaning, body.text(term.span).split('.').next()) {
+        (Meaning::Register(it), _) => {
+            result_bound(kernel, &body.instructions[uses.definition(it)?], depth.checked_sub(1)?)
+        }
+        (Meaning::Special, Some("%tid" | "%ntid" | "%laneid")) => Some(1024),
+        _ => magnitude(kernel, operand),
+    }
+}
+
+fn result_bound(kernel: &Kernel<'_>, instruction: &Instruction<'_>, depth: usize) -> Option<u64> {
+    let (body, bound) = (kernel.body, |operand| bound(kernel, operand, depth));
+    match (instruction.opcode.name, body.outputs_and_inputs(instruction).1) {
+        ("mov" | "cvt" | "neg" | "not" | "div", [a, ..]) | ("rem", [_, a]) => bound(a),
+        ("and", [a, mask]) if body.literal(mask).is_some_and(|it| (it as i64) < 0) => bound(a),
+        ("and" | "min", [a, b]) => bound(a).into_iter().chain(bound(b)).min(),
+        ("add" | "sub" | "or" | "max" | "selp", [a, b, ..]) => bound(a)?.checked_add(bound(b)?),
+        ("mul", [a, b]) => bound(a)?.checked_mul(bound(b)?),
+        ("shl", [a, by]) => bound(a)?.checked_mul(1_u64.checked_shl(body.literal(by)? as u32)?),
+        ("shr", [a, by]) => bound(a)?.checked_shr(body.literal(by)? as u32),
+        _ => None,
+    }
+}
+
+fn magnitude(Kernel { body, .. }: &Kernel<'_>, operand: &Operand) -> Option<u64> {
+    Some((body.literal(operand)? as i64).unsigned_abs())
+}
+
+fn register(Kernel { body, .. }: &Kernel<'_>, operand: &Operand) -> Option<Register> {
+    body.terms(std::slice::from_ref(operand)).first()?.register()
+}
