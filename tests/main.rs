@@ -48,3 +48,4 @@ mod variables;
 mod waiting;
 mod waits;
 mod wrapper;
+mod yielding;

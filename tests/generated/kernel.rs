@@ -39,6 +39,8 @@ struct Writer {
     is_small: bool,
     has_reals: bool,
     has_tile: bool,
+    /// Whether most loops go by a parameter, and so get yield points.
+    has_long_loops: bool,
 }
 
 /// Formats one of the templates, at random. Each has the same chance.
@@ -50,29 +52,38 @@ macro_rules! one_of {
 }
 
 impl Kernel {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, has_long_loops: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (grid, block) = (Shape::grid(&mut rng), Shape::block(&mut rng));
-        Self::shaped(seed, rng, grid, block)
+        Self::shaped(seed, rng, [grid, block], has_long_loops)
     }
 
     /// One that the interpreter can run.
-    pub fn small(seed: u64) -> Self {
+    pub fn small(seed: u64, has_long_loops: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let grid = Shape([rng.u32(2..6), rng.u32(1..3), 1]);
         let mut blocks = std::iter::repeat_with(|| Shape::block(&mut rng));
         let block = blocks.find(|it| it.count() <= 100).unwrap();
-        Self::shaped(seed, rng, grid, block)
+        Self::shaped(seed, rng, [grid, block], has_long_loops)
     }
 
-    fn shaped(seed: u64, mut rng: Rng, grid: Shape, block: Shape) -> Self {
-        let is_small = rng.u32(..10) < 3;
+    fn shaped(seed: u64, mut rng: Rng, [grid, block]: [Shape; 2], has_long_loops: bool) -> Self {
+        let is_small = rng.u32(..10) < 3 && !has_long_loops;
         let meets = if is_small { Lane } else { rng.choice([Warp, Block]).unwrap() };
         let leaves = if is_small { Lane } else { rng.choice([Lane, Warp, Block]).unwrap() };
         let (has_reals, is_dynamic) = (rng.bool(), meets == Block && rng.u32(..4) == 0);
         let qualifier = if rng.bool() { ", __restrict__" } else { "" };
-        let writer =
-            Writer { rng, grid, block, leaves, meets, is_small, has_reals, has_tile: false };
+        let writer = Writer {
+            rng,
+            grid,
+            block,
+            leaves,
+            meets,
+            is_small,
+            has_reals,
+            has_tile: false,
+            has_long_loops,
+        };
         let name = format!("k{seed}");
         let source = format!("KERNEL({name}{qualifier}) {}\n", braced(&writer.body(is_dynamic)));
         let shared_bytes = if is_dynamic { 4 * block.count() } else { 0 };
@@ -90,6 +101,7 @@ impl Writer {
             one_of!(self: "unsigned u = in[i];", "unsigned u = i * 0x85EBCA6Bu;"),
             "float f = fq;\ndouble d = dq;".to_owned(),
         ];
+        lines.extend(self.has_long_loops.then(|| "unsigned own[8] = {};".to_owned()));
         if self.meets == Block {
             // No thread may leave its block until it has filled its part of the tile.
             let leaves = std::mem::replace(&mut self.leaves, Block);
@@ -103,6 +115,10 @@ impl Writer {
         }
         let (count, depth) = if self.is_small { (2..4, 1) } else { (3..7, 2) };
         lines.extend((0..self.rng.u32(count)).map(|_| self.statement(Block, depth)));
+        if self.has_long_loops {
+            let at = lines.len() - self.rng.usize(..3);
+            lines.insert(at, self.repeat(Block, depth));
+        }
         if self.has_tile {
             // Only the twin's own barrier keeps this from the next block's first write.
             lines.push(format!("fold(u, tile[{threads} - 1 - t]);"));
@@ -175,6 +191,14 @@ impl Writer {
     fn repeat(&mut self, group: Group, depth: u32) -> String {
         let group = self.group(Lane, group);
         let (key, body) = (self.key(group), self.compound(group, depth));
+        if self.has_long_loops && self.rng.u32(..4) > 0 {
+            let head = one_of!(self: "j = {key} % 3 + turns; j > 0; --j", "j = 0; j < turns + {key} % 2; ++j");
+            let last = one_of!(self: "fold(u, j);", "fold(u, own[u >> 29]++ + j);");
+            return format!(
+                "#pragma unroll 1\nfor (unsigned {head}) {}",
+                braced(&format!("{body}\n{last}"))
+            );
+        }
         // Unrolling would multiply the time to compile. A key may change, but the bound holds.
         let head = one_of!(self: "j = {key} % 4; j > 0; --j", "j = 0; j < {key} % 5; ++j");
         format!("#pragma unroll 1\nfor (unsigned {head}) {body}")

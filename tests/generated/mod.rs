@@ -11,8 +11,11 @@ use serde_json::Value;
 
 pub use self::kernel::Kernel;
 use self::shape::Shape;
+use crate::interpreter::{Memory, POISON};
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
 
+const YIELD_POINTS: &str = "--smcc-yield-points";
+const SMALL_TURNS: u64 = 3;
 const SECONDS: u32 = 300;
 /// The programs take these in turn.
 const PROBES: [&str; 7] = [
@@ -34,7 +37,10 @@ struct Batch {
 
 impl Batch {
     fn build(seeds: Range<u64>, flags: &str) -> Self {
-        let (folder, kernels) = (Folder::new(), Vec::from_iter(seeds.map(Kernel::new)));
+        let (folder, kernels) = (
+            Folder::new(),
+            Vec::from_iter(seeds.map(|it| Kernel::new(it, flags.contains(YIELD_POINTS)))),
+        );
         let (mut sources, mut runs) = (String::new(), String::new());
         for kernel @ Kernel { name, source, .. } in &kernels {
             sources += source;
@@ -113,6 +119,22 @@ fn assert_all_agree(programs: u64, each: u64) {
     println!("Of {} kernels, {twins} ran as twins and {probed} probed", programs * each);
     // A twin that needs whole warps is not used on an odd block.
     assert!(10 * twins.min(probed) >= 9 * programs * each);
+}
+
+/// The text of a file that defines `kernels`.
+pub fn source(kernels: &[Kernel]) -> String {
+    let harness = format!("#include \"{}\"\n", fixture("generated/harness.cuh").display());
+    kernels.iter().fold(harness, |text, it| text + &it.source)
+}
+
+/// Those of any small kernel, for the interpreter.
+pub fn arguments(memory: &mut Memory) -> Vec<u64> {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let input = memory.allocate(Vec::from_iter((0..1 << 15).map(|_| rng.u8(..))));
+    let [out, cells] = [(); 2].map(|()| memory.allocate(vec![POISON; 1 << 14]));
+    let [floats, doubles] =
+        [[0.73_f32, -0.91].map(|it| it.to_bits().into()), [0.61_f64, -0.57].map(f64::to_bits)];
+    [&[input, out, out, 0, cells, 1 << 40][..], &floats, &doubles, &[SMALL_TURNS]].concat()
 }
 
 /// As C++ arguments.

@@ -13,8 +13,8 @@ use super::assembler::assemble;
 use super::known::{self, KINDS, KNOWN, Known, LIMIT};
 use super::rig::{Call, KERNEL, LAUNCH, Rig, Seen};
 use super::{compile, instrument, load};
-use crate::generated::Kernel;
-use crate::interpreter::{Deed, Event, POISON};
+use crate::generated::{self, Kernel};
+use crate::interpreter::{Deed, Event};
 use crate::support::{Folder, fixture};
 
 /// As `everywhere.h` numbers them.
@@ -254,18 +254,13 @@ fn a_program_that_runs_alone_is_a_kernel() {
 
 #[test]
 fn totals_are_exact_on_generated_kernels() {
-    let (folder, kernels) = (Folder::new(), Vec::from_iter((0..24).map(Kernel::small)));
-    let harness = format!("#include \"{}\"\n", fixture("generated/harness.cuh").display());
-    folder.write("kernels.cu", kernels.iter().fold(harness, |text, it| text + &it.source));
+    let (folder, kernels) =
+        (Folder::new(), Vec::from_iter((0..24).map(|it| Kernel::small(it, false))));
+    folder.write("kernels.cu", generated::source(&kernels));
     let probes = [load("totals")];
     let made = instrument(&compile(&folder.path("kernels.cu"), "-arch=sm_90 -lineinfo"), &probes);
     let mut rig = Rig::new(&made, &probes);
-    let mut rng = fastrand::Rng::with_seed(0);
-    let input = rig.memory.allocate(Vec::from_iter((0..1 << 15).map(|_| rng.u8(..))));
-    let [out, cells] = [(); 2].map(|()| rig.memory.allocate(vec![POISON; 1 << 14]));
-    let [floats, doubles] =
-        [[0.73_f32, -0.91].map(|it| it.to_bits().into()), [0.61_f64, -0.57].map(f64::to_bits)];
-    let arguments = [&[input, out, out, 0, cells, 1 << 40][..], &floats, &doubles].concat();
+    let arguments = generated::arguments(&mut rig.memory);
 
     // Some hold a product across all that they do.
     let is_probed = |it: &&Kernel| {

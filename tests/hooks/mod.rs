@@ -31,7 +31,7 @@ pub fn load(name: &str) -> Probe {
     Probe::new(object, true)
 }
 
-fn compile(source: &Path, flags: &str) -> String {
+pub fn compile(source: &Path, flags: &str) -> String {
     let folder = Folder::new();
     folder.command("nvcc", &format!("-w {flags} -ptx -o out.ptx")).arg(source).succeed();
     folder.read("out.ptx")

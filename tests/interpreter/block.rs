@@ -6,9 +6,9 @@ use smcc_abi::probe::{Operation, Space};
 use smcc_ptx::Opcode;
 
 use super::arithmetic;
-use super::gpu::{Gpu, Launch, index};
+use super::gpu::{BURST_NANOSECONDS, Gpu, Launch, index};
 use super::memory::{Memory, PEER_STRIDE, POISON, WINDOW_BYTES};
-use super::step::Action;
+use super::step::{Action, Step};
 use super::thread::{Deed, Event, Thread};
 
 const LANES: usize = 32;
@@ -104,7 +104,8 @@ fn collective<'p>(
     let step = thread.waits_at?;
     let Action::Collective(opcode) = step.action else { return None };
     let inputs = thread.inputs(step, around);
-    Some((opcode, inputs[step.inputs.len() - 1] as u32, inputs))
+    let named = if opcode.name == "mma" { u32::MAX } else { inputs[step.inputs.len() - 1] as u32 };
+    Some((opcode, named, inputs))
 }
 
 /// Completes the collective at which `lane` waits, if all that it names have come or have exited.
@@ -130,6 +131,17 @@ fn meet_in_warp(warp: &mut [Thread<'_>], lane: usize, around: &mut Surroundings<
             "vote" if opcode.has("any") => [(holding(1) != 0).into(), 0],
             "vote" if opcode.has("all") => [(holding(0) == 0).into(), 0],
             "match" if opcode.has("any") => [holding(own), 0],
+            "mma" if opcode.text.ends_with("m8n8k16.row.col.s32.s8.s8.s32") => {
+                // Four neighbouring lanes hold a row of the first matrix, and a column of the second.
+                let bytes = |line: usize, matrix: usize| {
+                    let words = members[4 * line..][..4].iter().map(move |it| it.1[matrix] as u32);
+                    words.flat_map(u32::to_le_bytes).map(|it| i64::from(it as i8))
+                };
+                [0, 1].map(|it| {
+                    let products = bytes(lane / 4, 0).zip(bytes(lane % 4 * 2 + it, 1));
+                    products.fold(inputs[2 + it], |sum, (a, b)| sum.wrapping_add_signed(a * b))
+                })
+            }
             "redux" => {
                 let join = arithmetic::update(opcode).unwrap();
                 [values().reduce(|a, b| join([a, b, 0, 0])).unwrap(), 0]
@@ -170,14 +182,22 @@ fn meet_at_barrier(threads: &mut [Thread<'_>], around: &mut Surroundings<'_>) {
     let mut waiting = Vec::from_iter(threads.iter_mut().filter(|it| is_there(it)));
     let Some(step) = waiting.first().map(|it| it.next()) else { return };
     let Action::Barrier(opcode) = step.action else { unreachable!() };
+    // Only a barrier that is not aligned may be reached by several instructions, of one kind.
     let is_aligned = opcode.name == "bar" || opcode.has("aligned");
-    let is_one = waiting.iter().all(|it| std::ptr::eq(it.next(), step));
-    assert!(is_one || !is_aligned, "threads wait at different barriers");
-    let is_known =
-        step.inputs.len() == 1 + usize::from(opcode.has("popc")) && !opcode.has("arrive");
+    let is_alike = |other: &Step<'_>| match other.action {
+        Action::Barrier(its) if !is_aligned => its.text == opcode.text,
+        _ => std::ptr::eq(other, step),
+    };
+    assert!(waiting.iter().all(|it| is_alike(it.next())), "threads wait at different barriers");
+    let is_known = step.inputs.len() == 1 + usize::from(opcode.has("red")) && !opcode.has("arrive");
     assert!(is_known, "cannot run {}", step.text);
     let count: u64 = waiting.iter().map(|it| it.inputs(it.next(), around)[1]).sum();
-    waiting.iter_mut().for_each(|it| it.finish(it.next(), [count]));
+    let result = match () {
+        () if opcode.has("or") => (count > 0).into(),
+        () if opcode.has("and") => (count == waiting.len() as u64).into(),
+        () => count,
+    };
+    waiting.iter_mut().for_each(|it| it.finish(it.next(), [result]));
 }
 
 impl Surroundings<'_> {
@@ -202,7 +222,15 @@ impl Surroundings<'_> {
             "WARP_SZ" => LANES as u32,
             // Reading `%smid` changes a kernel's twin, so fixtures have a second name for it.
             "%smid" | "%nsmid" => self.sm,
-            "%clock" => self.gpu.rng.u32(..20_000),
+            "%clock" => match self.gpu.cycles {
+                // Each SM has its own.
+                Some(it) => {
+                    (self.gpu.nanoseconds / BURST_NANOSECONDS * it + (u64::from(self.sm) << 30))
+                        as u32
+                }
+                None => self.gpu.rng.u32(..20_000),
+            },
+            "%globaltimer_lo" => self.gpu.nanoseconds as u32,
             "%globaltimer" => return self.gpu.nanoseconds,
             _ => panic!("cannot read {name}"),
         })

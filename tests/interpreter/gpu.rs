@@ -11,7 +11,8 @@ use super::cluster::Cluster;
 use super::{Event, Memory, Program};
 
 /// Far more bursts than any launch here needs.
-const HANG: usize = 400_000;
+const HANG: usize = 2_000_000;
+pub const BURST_NANOSECONDS: u64 = 300;
 
 pub struct Gpu {
     pub memory: Memory,
@@ -23,6 +24,8 @@ pub struct Gpu {
     /// At 0 a warp keeps together where it can, and a lane that spins starves the rest.
     pub disorder: f32,
     pub nanoseconds: u64,
+    /// The cycles that `%clock` gains in a burst. Without it, each reading is random.
+    pub cycles: Option<u64>,
     /// If there is one, it gets all that threads do.
     pub log: Option<Vec<Event>>,
 }
@@ -86,6 +89,7 @@ impl Gpu {
             placement,
             disorder: 0.8,
             nanoseconds: 1_234_567_890_123,
+            cycles: None,
             log: None,
         }
     }
@@ -104,7 +108,7 @@ impl Gpu {
     ) -> Result<(), String> {
         let (mut queued, mut clusters) = (Vec::new(), Vec::new());
         for _ in 0..HANG {
-            self.nanoseconds += 300;
+            self.nanoseconds += BURST_NANOSECONDS;
             let is_waiting = host(self, &mut launches);
             queued
                 .extend(launches.drain(..).map(|mut it| (mem::take(&mut it.waiting), Rc::new(it))));

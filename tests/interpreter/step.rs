@@ -38,6 +38,11 @@ pub enum Action<'t> {
     Load(u64, Type),
     Store(u64, Type),
     Atomic(u64, Type, Operation),
+    /// `cp.async`, whose bytes land only when they are waited for.
+    StartCopy,
+    CommitCopies,
+    /// With whether it waits for them all.
+    WaitForCopies(bool),
     Jump(usize),
     Call {
         function: usize,
@@ -117,6 +122,9 @@ impl<'t> Decoder<'_, 't> {
             // The tests' threads wait as soon as they have arrived.
             ("barrier", Class::Cluster) if opcode.has("arrive") => Action::Nothing,
             ("barrier", Class::Cluster) => Action::ClusterBarrier,
+            ("cp", Class::AsyncCopy) if opcode.has("commit_group") => Action::CommitCopies,
+            ("cp", Class::AsyncCopy) if opcode.has("global") => Action::StartCopy,
+            ("cp", Class::AsyncCopy) => Action::WaitForCopies(opcode.has("wait_all")),
             ("activemask", _) => Action::ActiveMask,
             (_, Class::Arithmetic) => Action::Compute(arithmetic::compile(opcode)?),
             (_, Class::Collective) => Action::Collective(opcode),

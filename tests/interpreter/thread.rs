@@ -33,6 +33,8 @@ pub struct Thread<'p> {
     pub path: Vec<usize>,
     frames: Vec<Frame<'p>>,
     stack: Vec<u8>,
+    /// Its copies in flight: the groups committed since each, where it goes, and its bytes.
+    copies: Vec<(u64, u64, Vec<u8>)>,
 }
 
 struct Frame<'p> {
@@ -45,8 +47,8 @@ struct Frame<'p> {
 impl<'p> Thread<'p> {
     pub fn new(rank: u32, kernel: &'p Function<'p>, arguments: &[u64]) -> Self {
         assert_eq!(arguments.len(), kernel.parameters.len());
-        let (waits_at, path, frames, stack) = Default::default();
-        let mut thread = Self { rank, waits_at, path, frames, stack };
+        let (waits_at, path, frames, stack, copies) = Default::default();
+        let mut thread = Self { rank, waits_at, path, frames, stack, copies };
         thread.enter(kernel);
         let parameters = kernel.parameters.iter().zip(arguments);
         parameters.for_each(|(&slot, value)| thread.fill(slot, &value.to_le_bytes()));
@@ -110,6 +112,23 @@ impl<'p> Thread<'p> {
                 let old = number(bytes);
                 put(bytes, update([old, rest[0], rest[1], 0]));
                 self.finish(step, [old]);
+            }
+            Action::StartCopy => {
+                let bytes =
+                    self.reach((rest[0], rest[1] as usize), Operation::Load, around).to_vec();
+                self.copies.push((0, SHARED_WINDOW + first, bytes));
+                self.finish(step, []);
+            }
+            Action::CommitCopies => {
+                self.copies.iter_mut().for_each(|it| it.0 += 1);
+                self.finish(step, []);
+            }
+            &Action::WaitForCopies(is_all) => {
+                let landed = self.copies.extract_if(.., |it| is_all || it.0 > first);
+                for (_, to, bytes) in Vec::from_iter(landed) {
+                    self.reach((to, bytes.len()), Operation::Store, around).copy_from_slice(&bytes);
+                }
+                self.finish(step, []);
             }
             &Action::Jump(target) => *self.path.last_mut().unwrap() = target,
             Action::Call { function, arguments, .. } => {

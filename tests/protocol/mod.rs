@@ -3,9 +3,10 @@
 //! places workers as badly as it can.
 
 mod fixed;
+pub mod host;
 mod preemptible;
 #[path = "../../runtime/src/scheduler/step.rs"]
-mod scheduler;
+pub mod scheduler;
 
 use fastrand::Rng;
 use rayon::prelude::*;
@@ -40,7 +41,7 @@ impl<'s> Subject<'s> {
 
 type Exploration = fn(&Subject<'_>, &mut Rng) -> Result<(), String>;
 
-fn any_room(rng: &mut Rng) -> Room {
+pub fn any_room(rng: &mut Rng) -> Room {
     let partition_sms = rng.u32(1..4);
     let (fence_sms, workers_per_sm) = (partition_sms + rng.u32(..3), rng.u32(1..4));
     Room { partition_sms, fence_sms, last_sm: partition_sms - 1, workers_per_sm }

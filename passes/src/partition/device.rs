@@ -34,6 +34,7 @@ code! {
     COUNT_THREADS: "yielding/count_threads",
     RANK_THREADS: "yielding/rank_threads",
     MARK_EXITED: "yielding/mark_exited",
+    EXIT_AGAIN: "yielding/exit_again",
     COPY: "yielding/copy",
 }
 

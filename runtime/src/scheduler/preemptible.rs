@@ -91,7 +91,7 @@ impl PreemptibleLaunch {
             watched: Watched::new(counters, &call.kernel, profile, units, hold),
             dispatch: call.dispatch(placement).1,
             call,
-            state: State::default(),
+            state: State::new(false),
             stream_id: proxy.id,
             priority,
             attributes: attributes.to_vec(),

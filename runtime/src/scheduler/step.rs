@@ -12,6 +12,9 @@ const TICKS_WITHOUT_WORKERS: u32 = 6;
 /// One thread's knowledge of one launch.
 #[derive(Default)]
 pub struct State {
+    /// Whether its blocks can be suspended. One may be after a later grid has found nothing to do, so
+    /// any notice then asks for a grid, wherever that is to go.
+    suspends: bool,
     /// The generation of the last grid that was sent.
     generation: u32,
     /// The targets that have had a grid of that generation and given no notice since, as the bits
@@ -70,7 +73,7 @@ pub fn step(state: &mut State, event: Event) -> Option<Action> {
             None
         }
         Event::Polled { orders, notices, target } => {
-            state.served &= !notices;
+            state.served &= if state.suspends && notices != 0 { 0 } else { !notices };
             let is_served = state.served_in(orders.generation) >> target.notice & 1 == 1;
             let after = target.yields & target.awaits & orders.taken;
             // The latency tenant's other bits go with its hold.
@@ -93,6 +96,10 @@ pub fn step(state: &mut State, event: Event) -> Option<Action> {
 }
 
 impl State {
+    pub fn new(suspends: bool) -> Self {
+        Self { suspends, ..Self::default() }
+    }
+
     fn served_in(&self, generation: u32) -> u32 {
         if self.generation == generation { self.served } else { 0 }
     }

@@ -3,7 +3,7 @@
 //! A point's number in PTX is its index plus 1. What threads run only to stop or be resumed stands
 //! after the kernel's own code, where all its names have been declared.
 
-use smcc_abi::yielding::{EXITED, ROW_BYTES};
+use smcc_abi::yielding::ROW_BYTES;
 use smcc_ptx::{Body, Class, Edits, Guard, Instruction, Loop, LoopId};
 
 use super::Kernel;
@@ -58,8 +58,7 @@ impl Writer<'_> {
             }
             "resume threads" => {
                 if has_exits {
-                    emit!(text, "setp.eq.u32 \t%smcc_p, %smcc_point, {EXITED:#X};");
-                    emit!(text, "@%smcc_p exit;");
+                    code(&device::EXIT_AGAIN, text);
                 }
                 self.dispatch(None, text);
             }
@@ -96,6 +95,9 @@ impl Writer<'_> {
             let Some(id) = point.of_loop else { continue };
             if self.asynchronous.has_wgmma {
                 self.wait_on_leaving(&loops.all[id], &mut edits);
+            }
+            if !point.is_uniform && point.parent.is_none_or(|it| self.points.0[it].is_uniform) {
+                self.forget_uniformity(&loops.all[id], &mut edits);
             }
             let label = if point.stop.is_some() { "foot" } else { "turn" };
             self.redirect_back_edges(
@@ -136,6 +138,22 @@ impl Writer<'_> {
             if at + 1 == head && (last.guard.is_some() || !last.opcode.class.ends_node()) {
                 edits.insert(last.span.end, format!("\n\tbra \t{label};"));
             }
+        }
+    }
+
+    /// Lanes that stop by themselves may be resumed together, and in different turns.
+    fn forget_uniformity(&self, this: &Loop, edits: &mut Edits<'_>) {
+        let Kernel { body, graph, .. } = self.kernel;
+        let all = this
+            .nodes
+            .iter()
+            .flat_map(|&it| &body.instructions[graph.nodes[it].instructions.clone()]);
+        let chooses = |it: &&Instruction<'_>| match it.opcode.class {
+            Class::Branch | Class::Call => it.guard.is_some(),
+            class => class == Class::BranchTable,
+        };
+        for it in all.filter(chooses).filter(|it| it.opcode.has("uni")) {
+            edits.replace(it.opcode_span, it.opcode.text.replace(".uni", ""));
         }
     }
 
