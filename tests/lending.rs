@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use smcc_abi::control::{CLAIM, HOLD};
 use smcc_registry::{GpuSignals, Registry, Reservation, now};
 
-use crate::mock::{Machine, Running, eventually};
-use crate::support::{Run, fixture};
+use crate::mock::{Machine, PLAIN, Running, eventually};
+use crate::support::{Run, SMCC, fixture};
 use crate::waits::{machine, tenant};
 
 /// Under MPS, which the mock's daemon only pretends to give.
@@ -164,4 +164,34 @@ fn memory_is_counted_with_no_cap_and_a_cap_can_come_and_go() {
     assert_eq!(ask(&mut running, "64"), uncapped);
     let usage = &report(&machine, "t", running)["usage"][0];
     assert_eq!([&usage["memory_in_use"], &usage["peak_memory"]], [0, 192 << 20]);
+}
+
+#[test]
+fn a_block_that_never_ends_is_suspended_by_a_hold_and_by_a_pause_but_not_when_it_is_alone() {
+    for has_neighbour in [true, false] {
+        let machine = machine();
+        let flags = format!("{PLAIN} --smcc-yield-points -arch=sm_90 -o kernels.fatbin");
+        machine.command(SMCC, &flags).arg(fixture("waits/long_blocks.cu")).succeed();
+        let _api = has_neighbour.then(|| machine.admit("--device 0 --class latency"));
+        let mut train = start(&machine, "train", "--class batch", "persistent");
+        let grids = || machine.read("sms.log").matches("consume yielding twin").count();
+        if has_neighbour {
+            // The first grid and the reserve, and then one after each suspension.
+            assert_eq!(grids(), 2);
+            let (gpu, mut reservation) = (signals(&machine), Reservation::default());
+            let mut reserve = |bits| (reservation.set(gpu, bits, now()), gpu.update_taken(now()));
+            eventually(|| (reserve(HOLD | CLAIM), grids() > 2).1);
+            reserve(0);
+            let before = grids();
+            machine.smcc("pause train").succeed();
+            machine.smcc("resume train").succeed();
+            eventually(|| grids() > before);
+        }
+        ask(&mut train, "end");
+        let report = report(&machine, "train", train);
+        let (kernel, bytes) = (&report["kernels"][0], report["save_area_bytes"].as_u64().unwrap());
+        assert_eq!(kernel["launches"][0]["reason"] == "yield_points", has_neighbour, "{report}");
+        assert_eq!(kernel["suspensions"].as_u64() > Some(0), has_neighbour, "{report}");
+        assert_eq!(bytes >> 20, if has_neighbour { 66 } else { 0 });
+    }
 }

@@ -62,6 +62,12 @@ pub enum Event {
     Overstay,
     /// A launch was of the kernel's probed copy.
     Probed,
+    /// A block was suspended at a yield point.
+    Suspension,
+    /// A block could not have been, since its save area had no room.
+    WithoutRoom,
+    /// A byte was allocated for a save area.
+    SaveArea,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -140,6 +146,8 @@ pub enum Reason {
     NotLoaded,
     /// only a twin can give way or be throttled while it runs
     Steered,
+    /// its blocks are long, and can give way or be throttled in their loops
+    YieldPoints,
     /// its blocks or clusters may need to be resident at once, and the partition has too little room
     Resident,
     /// the driver cannot move it, so it ran on the SMs that it was made for

@@ -17,6 +17,8 @@ pub struct Report {
     kernels: Vec<Kernel>,
     /// Launches of kernels for which the ledger had no room.
     unlisted_launches: u64,
+    /// The device memory that was allocated for suspended blocks.
+    save_area_bytes: u64,
     /// Launches that a probe had chosen, and that ran without it.
     pub unprobed: Misses,
     /// Launches that took another route than was planned, because of an error.
@@ -46,6 +48,8 @@ struct Kernel {
     not_borrowed: Vec<Confined>,
     overstayed_launches: u64,
     stray_workers: u64,
+    suspensions: u64,
+    blocks_without_room: u64,
 }
 
 #[derive(Serialize)]
@@ -76,6 +80,7 @@ impl Report {
             |slot: usize| counters.as_chunks().0.get(slot).map_or(0, |it| u64::from_ne_bytes(*it));
         let (mut partitions, mut kernels) = (BTreeSet::new(), BTreeMap::<_, Kernel>::new());
         let [mut misses, mut errors] = [BTreeMap::<_, u64>::new(), BTreeMap::new()];
+        let mut save_area_bytes = 0;
         // A process that outlives the program may be halfway through the last line.
         for record in
             serde_json::Deserializer::from_slice(records).into_iter().map_while(Result::ok)
@@ -87,6 +92,9 @@ impl Report {
                 }
                 Record::Errors { slot, counts } => {
                     *errors.entry(counts).or_default() += counter(slot)
+                }
+                Record::Counter { slot, counts: Counted { event: Event::SaveArea, .. } } => {
+                    save_area_bytes += counter(slot)
                 }
                 Record::Counter { slot, counts: Counted { device, kernel, event } } => {
                     if counter(slot) > 0 {
@@ -101,7 +109,14 @@ impl Report {
         });
         let unlisted_launches = counter(ledger::OVERFLOW_SLOT);
         let [unprobed, errors] = [misses, errors].map(Misses::new);
-        Self { partitions, kernels: kernels.collect(), unlisted_launches, unprobed, errors }
+        Self {
+            partitions,
+            kernels: kernels.collect(),
+            unlisted_launches,
+            save_area_bytes,
+            unprobed,
+            errors,
+        }
     }
 
     pub fn launches(&self, route: Route) -> u64 {
@@ -166,6 +181,9 @@ impl Kernel {
             Event::Overstay => self.overstayed_launches += count,
             Event::Probed => self.probed_launches += count,
             Event::Stray => self.stray_workers += count,
+            Event::Suspension => self.suspensions += count,
+            Event::WithoutRoom => self.blocks_without_room += count,
+            Event::SaveArea => {}
         }
     }
 
@@ -214,6 +232,15 @@ impl fmt::Display for Report {
         let borrowed: u64 = self.kernels.iter().map(|it| it.borrowed_launches).sum();
         if borrowed > 0 {
             writeln!(f, "smcc: {borrowed} launches borrowed more SMs")?;
+        }
+        let suspensions: u64 = self.kernels.iter().map(|it| it.suspensions).sum();
+        let without_room: u64 = self.kernels.iter().map(|it| it.blocks_without_room).sum();
+        if suspensions + without_room > 0 {
+            let mebibytes = self.save_area_bytes >> 20;
+            writeln!(
+                f,
+                "smcc: blocks were suspended {suspensions} times in {mebibytes} MiB, and {without_room} had no room there"
+            )?;
         }
         self.not_borrowed().iter().try_for_each(|it| writeln!(f, "smcc: {it}"))?;
         let mut escapes = BTreeMap::<_, Vec<_>>::new();

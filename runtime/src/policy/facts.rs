@@ -72,6 +72,8 @@ pub struct TwinFacts {
     /// For a launch in clusters, how many of the twin's are sure to run beside those that wait on
     /// the fence's spare SMs.
     pub running_clusters: u32,
+    /// Its yielding twin, if that could be used, with how many of its blocks an SM holds.
+    pub yielding: Option<(Twin, u32)>,
 }
 
 /// The tenant's home, where work runs unless it must make room for a neighbour, and its terms.

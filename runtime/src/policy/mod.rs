@@ -16,7 +16,7 @@ use smcc_abi::ledger::{Confinement, Reason, Route};
 use smcc_registry::Units;
 
 pub use self::facts::*;
-pub use self::route::{AS_PINNED, is_too_small_for_twin};
+pub use self::route::{AS_PINNED, is_too_small_for_twin, may_suspend};
 pub use self::sharing::{place_workers, yields};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +66,8 @@ pub struct Workers {
     /// How many of their blocks an SM holds.
     pub per_sm: u32,
     pub cluster: Cluster,
+    /// Whether they are those of the yielding twin.
+    pub yields: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

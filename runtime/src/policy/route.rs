@@ -7,8 +7,8 @@ use smcc_abi::ledger::{Reason, Route};
 use smcc_abi::settings::{Class, Routing};
 
 use super::{
-    Anchor, Capacity, Facts, KernelFacts, Measured, ONE_BLOCK, PartitionFacts, Place, TwinFacts,
-    TwinPlan, Work, Workers,
+    Anchor, Capacity, Facts, KernelFacts, Measured, Neighbours, ONE_BLOCK, PartitionFacts, Place,
+    TwinFacts, TwinPlan, Work, Workers,
 };
 use crate::cuda::{Attribute, Geometry};
 
@@ -16,6 +16,8 @@ const MAX_GRID_HEIGHT: u32 = 65_535;
 /// A preemptible launch takes a few microseconds more, so one that is known to be shorter than this
 /// is not made so: beside a latency tenant, and elsewhere.
 const LEAST_PREEMPTIBLE_MICROSECONDS: (f32, f32) = (80.0, 1000.0);
+/// Blocks that are known to be shorter than this give way soon enough by ending.
+const LEAST_SUSPENDED_MICROSECONDS: f32 = 20.0;
 /// Interleaving is expected to be faster on a grid of more waves than this.
 const LONG_GRID_WAVES: u32 = 16;
 
@@ -61,6 +63,11 @@ pub fn choose(Facts { work, partition, neighbours, measured }: &Facts<'_>) -> Ch
         (None, Ok(twin)) => {
             let gives_way = neighbours.above.is_some();
             let candidate = Candidate { kernel, twin, partition, gives_way, measured };
+            if let Some(choice) =
+                candidate.as_yielding_twin().filter(|_| may_suspend(partition, neighbours))
+            {
+                return choice;
+            }
             match candidate.route() {
                 (Route::Twin, reason) => candidate.as_twin(reason),
                 (route, reason) => original(route, reason),
@@ -116,7 +123,36 @@ pub fn is_too_small_for_twin(partition: &PartitionFacts, blocks: u64) -> bool {
     routing == Routing::Auto && !is_capped && sms == fence_sms && (1..=sms.into()).contains(&blocks)
 }
 
+/// Whether anything could ask the tenant's blocks to stop. No other tenant pays for yield points. A
+/// yielding twin cannot keep off a fence's spare SMs.
+pub fn may_suspend(partition: &PartitionFacts, neighbours: &Neighbours) -> bool {
+    let PartitionFacts { is_capped, can_preempt, anchor, sms, fence_sms, .. } = *partition;
+    let is_minded = is_capped || neighbours.above.is_some() || !neighbours.peers.is_empty();
+    is_minded && can_preempt && anchor.is_none() && sms == fence_sms
+}
+
 impl Candidate<'_> {
+    fn as_yielding_twin(&self) -> Option<Choice> {
+        let (traits, per_sm) = self.twin.yielding?;
+        let blocks = self.kernel.geometry.blocks();
+        let waves = blocks.div_ceil((self.twin.original_per_sm * self.partition.sms).max(1).into());
+        let has_long_blocks = self
+            .measured
+            .time
+            .value
+            .is_none_or(|it| it >= LEAST_SUSPENDED_MICROSECONDS * waves as f32);
+        let is_wanted = self.partition.routing == Routing::Twin
+            || has_long_blocks && (self.partition.is_capped || self.may_be_long());
+        let yielding = Self { twin: TwinFacts { traits, per_sm, ..self.twin }, ..*self };
+        let workers = Workers { per_sm, cluster: ONE_BLOCK, yields: true };
+        (is_wanted && yielding.objection().is_none()).then_some(Choice {
+            route: Route::Twin,
+            reason: Reason::YieldPoints,
+            twin: Some(TwinPlan { workers, is_preemptible: true, evicts: false }),
+            needs_time: true,
+        })
+    }
+
     fn route(&self) -> (Route, Reason) {
         let TwinFacts { traits, original_per_sm, .. } = self.twin;
         if let Some(reason) = self.objection() {
@@ -191,7 +227,11 @@ impl Candidate<'_> {
         let per_sm = self.twin.per_sm;
         let needs_time = self.can_preempt() && !self.fits(per_sm);
         let twin = TwinPlan {
-            workers: Workers { per_sm, cluster: self.kernel.cluster.unwrap_or(ONE_BLOCK) },
+            workers: Workers {
+                per_sm,
+                cluster: self.kernel.cluster.unwrap_or(ONE_BLOCK),
+                yields: false,
+            },
             is_preemptible: self.can_preempt() && self.partition.is_capped
                 || needs_time && self.may_be_long(),
             // A batch twin would lose a tenth of its speed, and runs only between requests.

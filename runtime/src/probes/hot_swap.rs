@@ -112,6 +112,7 @@ fn take_over(
     let geometry = call.geometry;
     let twin = kernel.twin.as_ref().ok().filter(|twin| {
         twin.is_loaded()
+            && !call.workers.yields
             && twin.traits.is_steerable()
             && matches!(twin.traits.form, Form::Loop { width } if width >= grain)
             && (!twin.traits.needs_whole_warps || geometry.block[0].is_multiple_of(32))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smcc_abi::control::LaunchStatus;
+use smcc_abi::yielding::Counters;
 
 use super::DeferredDrop;
 use super::pool::{Pool, Pooled};
@@ -12,7 +13,8 @@ use crate::cuda::{Mapped, Memory, RelaxedCapture, Stream, api};
 use crate::error::Result;
 
 const LAUNCHES_IN_SLAB: usize = 256;
-const WORD_BYTES: usize = size_of::<u64>();
+/// Any other twin uses only the first word of these.
+const COUNTER_BYTES: usize = size_of::<Counters>();
 
 pub type SlabHandle = Arc<Pooled<CounterSlab>>;
 
@@ -45,7 +47,12 @@ impl CounterSlabs {
                 full.into_iter().for_each(|it| deferred.behind(stream, it));
                 let new = || CounterSlab::new().map(|it| self.0.adopt(it));
                 let slab = self.0.take().map_or_else(new, Ok)?;
-                api::cuMemsetD8Async(slab.words.address, 0, LAUNCHES_IN_SLAB * WORD_BYTES, stream)?;
+                api::cuMemsetD8Async(
+                    slab.words.address,
+                    0,
+                    LAUNCHES_IN_SLAB * COUNTER_BYTES,
+                    stream,
+                )?;
                 (Arc::new(slab), 0)
             }
         };
@@ -58,7 +65,7 @@ impl CounterSlabs {
 impl CounterSlab {
     fn new() -> Result<Self> {
         let _relaxed = RelaxedCapture::begin();
-        let words = Memory::new(LAUNCHES_IN_SLAB * WORD_BYTES)?;
+        let words = Memory::new(LAUNCHES_IN_SLAB * COUNTER_BYTES)?;
         Ok(Self { words, statuses: Mapped::new(LAUNCHES_IN_SLAB)? })
     }
 }
@@ -66,7 +73,7 @@ impl CounterSlab {
 impl LaunchCounters {
     /// That of the word from which workers claim steps.
     pub fn word_address(&self) -> u64 {
-        self.slab.words.address + (self.index * WORD_BYTES) as u64
+        self.slab.words.address + (self.index * COUNTER_BYTES) as u64
     }
 
     pub fn status(&self) -> &LaunchStatus {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT as CARVEOUT;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use smcc_abi::companion::Twin;
+use smcc_abi::companion::{Twin, YieldingTwin};
 use smcc_abi::dispatch;
 use smcc_abi::ledger::{Counted, Event, Reason};
 use smcc_registry::Units;
@@ -15,13 +15,14 @@ use super::profile::Shape;
 use super::{Counter, Fence, Profile, Scaled, Tenant};
 use crate::cuda::{Device, Function, Geometry, Shared, Slot};
 use crate::error::Result;
-use crate::policy::Cluster;
+use crate::policy::{Cluster, Workers};
 
 pub struct Kernel {
     pub function: Function,
     /// For a probed copy, that of its original.
     pub name: String,
     pub twin: std::result::Result<TwinKernel, Reason>,
+    pub yielding: Option<(YieldingTwin, TwinKernel)>,
     /// The kernel of which this is a probed copy.
     pub original: Option<Arc<Kernel>>,
     pub occupancy: Occupancy,
@@ -38,8 +39,8 @@ pub struct TwinKernel {
     /// The original's parameters, with which the twin's start.
     pub slots: Vec<Slot>,
     pub occupancy: Occupancy,
-    /// Where its workers count those of them that ran on spare SMs.
-    pub(super) ledger: Option<Shared>,
+    /// Where its workers count those of them that ran on spare SMs, or their suspended blocks.
+    pub ledger: Option<Shared>,
     is_loaded: AtomicBool,
     /// Its limit of dynamic shared memory is at least this.
     allowed_shared_bytes: Mutex<u32>,
@@ -66,6 +67,7 @@ impl Kernel {
             function,
             name: original.as_ref().map_or(name, |it| it.name.clone()),
             twin,
+            yielding: None,
             original,
             occupancy: Occupancy::of(function),
             may_wait: OnceLock::new(),
@@ -84,6 +86,14 @@ impl Kernel {
             self.counters.lock().push((event, counter));
             counter
         })
+    }
+
+    /// The twin that `workers` run.
+    pub fn twin_of(&self, workers: Workers) -> Option<&TwinKernel> {
+        match workers.yields {
+            true => self.yielding.as_ref().map(|it| &it.1),
+            false => self.twin.as_ref().ok(),
+        }
     }
 
     pub fn profile(&self, geometry: Geometry) -> Scaled {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
-use smcc_abi::companion::Companion;
+use smcc_abi::companion::{Companion, YieldingTwin};
 use smcc_abi::injection::Question;
 use smcc_abi::ledger::Reason;
 use smcc_abi::settings::Routing;
@@ -39,7 +39,8 @@ struct ModuleIndex {
 struct Entry {
     function: Function,
     twin: Option<(Companion, Function)>,
-    /// Its twin, its probed copies, and their twins.
+    yielding: Option<(YieldingTwin, Function)>,
+    /// Its twins, its probed copies, and their twins.
     companions: Vec<Function>,
 }
 
@@ -126,7 +127,9 @@ impl KernelCache {
         let (module, name) = (handle.module()?, handle.name()?);
         let original = prepare(module, &name);
         let function = handle.resolve()?;
-        let twin = match self.index(module).entries.get(&name).and_then(|it| it.twin) {
+        let index = self.index(module);
+        let entry = index.entries.get(&name);
+        let twin = match entry.and_then(|it| it.twin) {
             Some((Companion::Twin(traits), twin)) => {
                 Ok(TwinKernel::new(twin, traits, function.slots(traits.parameters)?, self.ledger))
             }
@@ -134,7 +137,12 @@ impl KernelCache {
             Some((Companion::Unknown, _)) => Err(Reason::UnknownVersion),
             Some((Companion::Probed(_) | Companion::Yielding(_), _)) | None => Err(Reason::NoTwin),
         };
-        let kernel = Kernel::new(&self.tenant, self.device, (function, name), twin, original);
+        let yielding =
+            entry.and_then(|it| it.yielding).zip(twin.as_ref().ok()).map(|((traits, it), twin)| {
+                (traits, TwinKernel::new(it, traits.twin, twin.slots.clone(), self.ledger))
+            });
+        let mut kernel = Kernel::new(&self.tenant, self.device, (function, name), twin, original);
+        kernel.yielding = yielding;
         Ok(self.kernels.write().entry(handle).or_insert(Arc::new(kernel)).clone())
     }
 
@@ -168,10 +176,12 @@ impl ModuleIndex {
             let Some((of, companion)) = Companion::parse(name) else { continue };
             match companion {
                 Companion::Probed(_) => built_in_probes = Some(Once::new()),
-                Companion::Yielding(_) => {}
+                Companion::Yielding(traits) => {
+                    entries.entry(of.to_owned()).or_default().yielding = Some((traits, *function));
+                }
                 _ => entries.entry(of.to_owned()).or_default().twin = Some((companion, *function)),
             }
-            if matches!(companion, Companion::Twin(_) | Companion::Probed(_)) {
+            if !matches!(companion, Companion::Declined(_) | Companion::Unknown) {
                 let origin = entries.entry(Companion::origin(name).to_owned()).or_default();
                 origin.companions.push(*function);
             }

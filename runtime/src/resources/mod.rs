@@ -24,6 +24,7 @@ mod proxy;
 mod queues;
 pub mod quota;
 pub mod repeats;
+mod save_areas;
 mod signals;
 mod streams;
 mod tenant;
@@ -50,6 +51,7 @@ pub use self::proxy::StreamProxy;
 pub use self::queues::QueueSlot;
 use self::queues::Queues;
 use self::repeats::{Epoch, Repeats};
+use self::save_areas::{SaveAreaSlot, SaveAreas};
 pub use self::signals::SharedSignals;
 use self::streams::ProgramStreams;
 pub use self::streams::{ProgramStream, StreamState};
@@ -71,6 +73,7 @@ pub struct Resources {
     pub long_kernels: LongKernels,
     pub queues: Queues,
     pub counter_slabs: CounterSlabs,
+    pub save_areas: SaveAreas,
     pub helpers: Helpers,
     pub signals: SharedSignals,
     pub backlog: Backlog,
@@ -101,6 +104,7 @@ impl Resources {
             long_kernels: LongKernels::default(),
             queues: Queues::new(&allocations.initial.fence)?,
             counter_slabs: CounterSlabs::default(),
+            save_areas: SaveAreas::new(allocations.whole_gpu.sms),
             helpers: Helpers::load(device)?,
             signals,
             backlog: Backlog::new(context)?,

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Allocation, DeferredDrop, Fence, InternalStream, LaunchCounters, QueueSlot};
+use super::{
+    Allocation, DeferredDrop, Fence, InternalStream, LaunchCounters, QueueSlot, SaveAreaSlot,
+};
 use crate::cuda::{Event, OwnedEvent, RelaxedCapture, Stream};
 use crate::error::{Logged, Result};
 
@@ -16,6 +18,7 @@ pub struct StreamProxy {
     /// The id of that stream.
     pub id: u64,
     pub queue: QueueSlot,
+    pub save_area: SaveAreaSlot,
     /// Those of its last preemptible launch.
     pub counters: Option<LaunchCounters>,
     streams: Vec<InternalStream>,
@@ -122,8 +125,9 @@ impl StreamProxies {
         }
         let _relaxed = RelaxedCapture::begin();
         let (ready, done) = (OwnedEvent::new()?, OwnedEvent::new()?);
-        let ((queue, counters, streams, generation), end) = (Default::default(), *done);
-        let proxy = StreamProxy { id, queue, counters, streams, generation, ready, done };
+        let ((queue, save_area, counters, streams, generation), end) = (Default::default(), *done);
+        let proxy =
+            StreamProxy { id, queue, save_area, counters, streams, generation, ready, done };
         let proxy = Arc::new(Mutex::new(proxy));
         entries.push(Entry { id, done: end, proxy: proxy.clone() });
         Ok(proxy)

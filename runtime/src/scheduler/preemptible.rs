@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use smcc_abi::control::{self, HOLD, LaunchStatus, MAX_UNITS};
 use smcc_abi::dispatch::Dispatch;
+use smcc_abi::{ledger, yielding};
 
 use super::bandwidth::Bandwidth;
 use super::step::{Event, State, Target, step};
@@ -75,7 +76,7 @@ pub type Shared<'s> = (&'s Resources, &'s Bandwidth);
 impl PreemptibleLaunch {
     /// Launches the first grids. `hand_over` gets the launch before its stream waits for it.
     pub fn start(
-        NewLaunch { call, attributes, allocation, profile, neighbours, plan, priority }: NewLaunch<
+        NewLaunch { mut call, attributes, allocation, profile, neighbours, plan, priority }: NewLaunch<
             '_,
         >,
         shared @ (resources, _): Shared<'_>,
@@ -87,11 +88,19 @@ impl PreemptibleLaunch {
             resources.counter_slabs.next(&mut proxy.counters, stream, &resources.deferred)?;
         let (units, is_gated) = (placement.fence.units, plan.gate.is_some());
         let hold = if is_gated { HOLD } else { 0 };
+        let dispatch = call.plan_preemptible(placement, |kernel| {
+            let (areas, counter) = (&resources.save_areas, kernel.counter(ledger::Event::SaveArea));
+            proxy
+                .save_area
+                .address(areas, stream, counter)
+                .logged()
+                .map_or((0, 0), |it| (it, areas.bytes))
+        });
         let mut launch = Self {
             watched: Watched::new(counters, &call.kernel, profile, units, hold),
-            dispatch: call.dispatch(placement).1,
+            dispatch,
+            state: State::new(call.workers.yields),
             call,
-            state: State::new(false),
             stream_id: proxy.id,
             priority,
             attributes: attributes.to_vec(),
@@ -165,6 +174,9 @@ impl PreemptibleLaunch {
         step(&mut self.state, Event::Sent { generation, target });
         self.generation = generation;
         self.watched.note_stay(placement.fence.units, allocation.view.reach);
+        if self.call.workers.yields && placement.has_spares() {
+            self.watched.note_overstay();
+        }
         Ok(())
     }
 
@@ -177,10 +189,18 @@ impl PreemptibleLaunch {
         target: Option<Target>,
     ) -> TwinLaunch {
         static SERIAL: AtomicU32 = AtomicU32::new(1);
-        let cost = |share| control::cost(self.call.geometry.threads(), bandwidth.allowance(share));
-        let cost = view.bandwidth.map_or(0, |it| cost(it.fraction()));
-        let (workers, plan) =
-            self.dispatch.plan_worker_grid(placement.room(self.call.workers.per_sm));
+        let allowance = view.bandwidth.map(|it| bandwidth.allowance(it.fraction()));
+        let room = placement.room(self.call.workers.per_sm);
+        let ((workers, plan), cost) = match self.call.yielding() {
+            Some(twin) => (
+                (twin.workers(self.dispatch.steps, room), self.dispatch),
+                allowance.map_or(0, yielding::cost),
+            ),
+            None => {
+                let cost = |it| control::cost(self.call.geometry.threads(), it);
+                (self.dispatch.plan_worker_grid(room), allowance.map_or(0, cost))
+            }
+        };
         let dispatch = Dispatch {
             queue,
             tickets: self.watched.counters.word_address(),

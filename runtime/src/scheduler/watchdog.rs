@@ -101,7 +101,13 @@ impl Watched {
 
     /// A grid of its own runs on `units`, and the tenant may now use `held`.
     pub fn note_stay(&self, units: Units, held: Units) {
-        if !held.contains(units) && !self.has_overstayed.swap(true, Relaxed) {
+        if !held.contains(units) {
+            self.note_overstay();
+        }
+    }
+
+    pub fn note_overstay(&self) {
+        if !self.has_overstayed.swap(true, Relaxed) {
             self.kernel.counter(ledger::Event::Overstay).add(1);
         }
     }

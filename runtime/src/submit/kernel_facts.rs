@@ -6,7 +6,7 @@ use smcc_abi::ledger::Reason;
 use smcc_abi::settings::Routing;
 
 use crate::cuda::{Geometry, LaunchDetails};
-use crate::error::Result;
+use crate::error::{Logged, Result};
 use crate::policy::{self, Capacity, Cluster, KernelFacts, Neighbours, PartitionFacts, TwinFacts};
 use crate::resources::backlog::Urgency;
 use crate::resources::{Kernel, Placement, Resources, TwinKernel};
@@ -33,16 +33,32 @@ pub fn gather<'d>(
         false => it.needs_gpu(geometry.blocks()),
     });
     let is_plain = attributes.is_empty() && cluster.is_none();
+    let yielding = kernel.yielding.as_ref().filter(|_| policy::may_suspend(partition, neighbours));
     // The policy has said when a twin cannot matter, and the driver is then not asked about it.
     let twin = match &kernel.twin {
         Err(reason) => Err(*reason),
         Ok(_) if partition.routing == Routing::Fence => Err(Reason::Requested),
         Ok(_) if details.is_none() => Err(Reason::LaunchCall),
-        Ok(_) if is_plain && policy::is_too_small_for_twin(partition, geometry.blocks()) => {
+        Ok(_)
+            if is_plain
+                && yielding.is_none()
+                && policy::is_too_small_for_twin(partition, geometry.blocks()) =>
+        {
             Err(Reason::NoGain)
         }
         Ok(twin) if !load(resources, twin)? => Err(Reason::NotLoaded),
-        Ok(twin) => Ok(twin_facts(kernel, twin, (geometry, cluster), placement, capacity)?),
+        Ok(twin) => {
+            let usable = yielding
+                .map(|it| &it.1)
+                .filter(|it| it.ledger.is_some() && load(resources, it) == Ok(true));
+            let yielding = usable.and_then(|it| {
+                Some((it.traits, it.blocks_per_sm(kernel.function, geometry).logged()?))
+            });
+            Ok(TwinFacts {
+                yielding,
+                ..twin_facts(kernel, twin, (geometry, cluster), placement, capacity)?
+            })
+        }
     };
     let may_wait = (may_not_fit || twin.is_ok()) && resources.kernels.may_wait(kernel);
     Ok(KernelFacts { geometry, attributes, cluster, capacity, may_wait, twin, is_outranked })
@@ -101,5 +117,5 @@ fn twin_facts(
     };
     let in_fence = cluster.filter(|_| twin.traits.clusters && per_sm > 0).and_then(in_fence);
     let running_clusters = in_fence.map_or(0, |it| placement.room(per_sm).beside_waiting(it));
-    Ok(TwinFacts { traits: twin.traits, original_per_sm, per_sm, running_clusters })
+    Ok(TwinFacts { traits: twin.traits, original_per_sm, per_sm, running_clusters, yielding: None })
 }

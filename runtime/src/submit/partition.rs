@@ -62,7 +62,9 @@ impl Partition {
             .resources
             .kernels
             .get(handle, |module, name| self.probes.attach_built_in(module, name))?;
-        if kernel.twin.as_ref().is_ok_and(|it| it.traits.is_steerable()) {
+        if kernel.yielding.is_some()
+            || kernel.twin.as_ref().is_ok_and(|it| it.traits.is_steerable())
+        {
             self.resources.allocations.note_twin();
         }
         Ok(kernel)

@@ -26,7 +26,7 @@ const LOOPS: Twin = Twin {
     clusters: false,
 };
 const ROOMY: TwinFacts =
-    TwinFacts { traits: LOOPS, original_per_sm: 8, per_sm: 8, running_clusters: 0 };
+    TwinFacts { traits: LOOPS, original_per_sm: 8, per_sm: 8, running_clusters: 0, yielding: None };
 const POLLS: TwinFacts = TwinFacts { traits: Twin { polls: true, ..LOOPS }, ..ROOMY };
 
 /// An SM holds 8 of its blocks, and the GPU has 132.

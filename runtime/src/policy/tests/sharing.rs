@@ -144,3 +144,25 @@ fn a_cap_times_work_then_measures_its_traffic_and_charges_for_that() {
     assert_eq!(graph(true, [Some(100.0), Some(0.5)]), (None, Some(50_000_000)));
     assert_eq!(graph(false, [None, None]), (None, None));
 }
+
+#[test]
+fn long_blocks_get_yield_points_only_where_something_may_ask_them_to_stop() {
+    let yields = |(blocks, time), traits, partition, neighbours| {
+        let twin = TwinFacts { yielding: Some((traits, 8)), ..ROOMY };
+        let (work, measured) =
+            (Work::Kernel(kernel(blocks, Some(twin), partition)), measured([time, None]));
+        let plan = plan(&Facts { work, partition, neighbours, measured });
+        assert_eq!(
+            plan.reason == YieldPoints,
+            plan.twin.is_some_and(|it| it.workers.yields && it.is_preemptible)
+        );
+        plan.reason == YieldPoints
+    };
+    let (long, capped) = ((132, Some(5000.0)), PartitionFacts { is_capped: true, ..ALONE });
+    assert!(yields(long, LOOPS, WHOLE, SERVER) && yields(long, LOOPS, capped, NOBODY));
+    assert!(yields(long, LOOPS, WHOLE, Neighbours { peers: OTHER, ..NOBODY }));
+    assert!(!yields(long, LOOPS, WHOLE, NOBODY) && !yields(long, LOOPS, TRIMMED, SERVER));
+    assert!(!yields(long, Twin { needs_whole_warps: true, ..LOOPS }, WHOLE, SERVER));
+    let launches = [(132, None), (132, Some(79.0)), (10_560, Some(199.0)), (10_560, Some(200.0))];
+    assert_eq!(launches.map(|it| yields(it, LOOPS, WHOLE, SERVER)), [true, false, false, true]);
+}
