@@ -12,7 +12,7 @@ fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
 }
 
-fn assert_snapshot(path: &Path, text: &str) {
+pub fn assert_snapshot(path: &Path, text: &str) {
     let name = path.file_name().unwrap().to_str().unwrap().replace('.', "_");
     insta::with_settings!({
         snapshot_path => "../snapshots",

@@ -1,14 +1,17 @@
 //! Yield points: a block that is suspended at any time, and resumed on any SM, must leave the
 //! original's bits.
 
+mod assembler;
 mod rig;
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 use fastrand::Rng;
 use rayon::prelude::*;
 use smcc_abi::dispatch::Room;
+use smcc_abi::yielding;
 
 use self::rig::{Counts, Rewritten, Rig, Subject};
 use crate::generated::{self, Kernel};
@@ -35,6 +38,8 @@ const KINDS: [&str; 13] = [
 ];
 const SHAPE: [[u32; 3]; 2] = [[5, 1, 1], [64, 1, 1]];
 const SHARED_BYTES: u32 = 4 * 67;
+/// Enough to go round loops that nvcc has unrolled.
+const TURNS: u64 = 18;
 const TWO_SMS: Room = Room { partition_sms: 2, fence_sms: 2, last_sm: !0, workers_per_sm: 1 };
 
 static SOURCE: LazyLock<String> =
@@ -53,50 +58,49 @@ fn explore(subject: &Subject<'_>, seeds: Range<u64>) -> Result<u32, String> {
 fn each_kind_of_loop_gives_the_originals_bits() {
     let module = Rewritten::new(&SOURCE);
     let mut rig = Rig::new(&module);
-    // Enough to go round loops that nvcc has unrolled.
-    *rig.arguments.last_mut().unwrap() = 18;
+    *rig.arguments.last_mut().unwrap() = TURNS;
     for name in KINDS {
         let suspensions = explore(&kind(&rig, name), 0..12).unwrap();
         assert!(suspensions >= 5, "{name} was suspended {suspensions} times");
     }
 }
 
-/// Gives how many kernels were suspended, and how often in all.
-fn explore_generated(seeds: Range<u64>) -> [u32; 2] {
+/// Gives the suspensions of each kernel that has had any. It tries a few launches for that.
+fn explore_generated(seeds: Range<u64>) -> Vec<u32> {
     let (folder, kernels) =
         (Folder::new(), Vec::from_iter(seeds.map(|it| Kernel::small(it, true))));
     folder.write("kernels.cu", generated::source(&kernels));
-    let module = Rewritten::new(&compile(&folder.path("kernels.cu"), "-arch=sm_90 -w"));
+    let module = Rewritten::new(&compile(&folder.path("kernels.cu"), "-arch=sm_90"));
     let rig = Rig::new(&module);
-    let suspensions =
-        kernels.par_iter().filter_map(|Kernel { seed, name, source, shape, shared_bytes }| {
-            let explored =
-                explore(&rig.subject(name, *shape, *shared_bytes)?, 2 * seed..2 * seed + 2);
-            Some(explored.unwrap_or_else(|fault| panic!("{fault}\n{source}")))
-        });
-    let suspensions: Vec<_> = suspensions.filter(|&it| it > 0).collect();
-    [suspensions.len() as u32, suspensions.iter().sum()]
+    let suspensions = |Kernel { seed, name, source, shape, shared_bytes }: &Kernel| {
+        let subject = rig.subject(name, *shape, *shared_bytes)?;
+        let launches = (8 * seed..8 * seed + 8).map(|it| subject.explore(it));
+        let mut launches =
+            launches.map(|it| it.unwrap_or_else(|fault| panic!("{fault}\n{source}")));
+        launches.find(|it| it.suspensions > 0).map(|it| it.suspensions)
+    };
+    kernels.par_iter().filter_map(suspensions).collect()
 }
 
 #[test]
 fn generated_kernels_give_the_originals_bits() {
-    let [suspended, _] = explore_generated(0..40);
-    assert!(suspended >= 20, "{suspended}");
+    let suspended = explore_generated(0..60).len();
+    assert!(suspended >= 30, "{suspended}");
 }
 
 #[test]
-#[ignore = "takes an hour of CPU time: run `scripts/test --long`"]
-fn ten_thousand_generated_kernels_give_the_originals_bits() {
-    let (mut suspended, mut times) = (0, 0);
-    for first in (0..).step_by(100) {
-        let counts = explore_generated(first..first + 100);
-        (suspended, times) = (suspended + counts[0], times + counts[1]);
-        println!("Of {} kernels, {suspended} were suspended, {times} times in all", first + 100);
-        if suspended >= 10_000 {
-            break;
+#[ignore = "takes half an hour of CPU time: run `scripts/test --long`"]
+fn ten_thousand_suspended_kernels_give_the_originals_bits() {
+    let mut suspensions = Vec::new();
+    for first in (0..30_000).step_by(100) {
+        suspensions.extend(explore_generated(first..first + 100));
+        let (kernels, times) = (suspensions.len(), suspensions.iter().sum::<u32>());
+        println!("Of {} kernels, {kernels} were suspended, {times} times in all", first + 100);
+        if kernels >= 10_000 {
+            return;
         }
-        assert!(2 * u64::from(suspended) > first);
     }
+    panic!("too few kernels were suspended");
 }
 
 /// Holds the GPU once both its SMs have begun a block. Gives how many blocks had finished by the
@@ -128,5 +132,61 @@ fn workers_leave_in_the_middle_of_their_blocks_unless_there_is_no_room() {
                 subject.run(TWO_SMS, slots, &mut Rng::with_seed(1), drive).unwrap();
             assert_eq!((suspensions, without_room > 0), (slots, slots < 2), "{name}");
         }
+    }
+}
+
+#[test]
+fn a_throttled_block_rests_in_its_loop() {
+    const NANOSECONDS_A_BYTE: u64 = 2000;
+    let module = Rewritten::new(&SOURCE);
+    let mut rig = Rig::new(&module);
+    *rig.arguments.last_mut().unwrap() = 20;
+    let subject = rig.subject("strided", [[2, 1, 1], SHAPE[1]], 0).unwrap();
+    let time = |cost| {
+        let mut time = 0;
+        let drive = |host: &mut Host<'_>, gpu: &mut Gpu| {
+            (host.changes, host.cost, gpu.cycles) = (0, cost, Some(500));
+            let start = gpu.nanoseconds;
+            host.run(gpu).map(|()| time = gpu.nanoseconds - start)
+        };
+        assert_eq!(subject.run(TWO_SMS, 2, &mut Rng::with_seed(1), drive), Ok(Counts::default()));
+        time
+    };
+    // Each thread loads a word and adds to one in each turn. The last charges are not waited for.
+    let due = NANOSECONDS_A_BYTE * 2 * 64 * 20 * 8;
+    let [free, throttled] = [0, yielding::cost(1.0 / NANOSECONDS_A_BYTE as f64)].map(time);
+    assert!(
+        free < due / 10 && (due * 7 / 10..due * 11 / 10).contains(&throttled),
+        "{free}, {throttled} of {due}"
+    );
+}
+
+#[test]
+fn the_exploration_finds_planted_faults() {
+    // Each line is left out where it follows the one before it here.
+    for (name, before, line) in [
+        ("tiled", "", "st.global.b32 \t[%smcc_saved_at+128]"),
+        ("tables", "", "st.shared.b8"),
+        ("tables", "%smcc_end, -4;", "%smcc_offset, %smcc_thread, 4"),
+        ("arrays", "", "st.local.b32 \t[%smcc_a]"),
+        ("pipelined", "", "cp.async.wait_all;"),
+        ("nested", "", "barrier.red.or.pred \t%smcc_p, 0, %smcc_p;"),
+        ("shuffles", "", "vote.sync.any.pred \t%smcc_must_stop"),
+        ("early_exits", "", "@%smcc_p bra.uni \t$smcc_done;"),
+        ("early_exits", "@%smcc_p exit;", "[%smcc_saved_at], 0xFFFFFFFF;"),
+        ("strided", "", "red.release.gpu.global.and.b32"),
+        ("strided", "bra \t$smcc_count_suspended;", "setp.eq.u32"),
+        ("strided", "nanosleep", "bra \t$smcc_claim;"),
+    ] {
+        let mut module = Rewritten::new(&SOURCE);
+        let lines = [""].into_iter().chain(module.text.lines()).zip(module.text.lines());
+        let kept = lines.filter(|(last, this)| !(last.contains(before) && this.contains(line)));
+        module.text = kept.flat_map(|(_, it)| [it, "\n"]).collect();
+        let mut rig = Rig::new(&module);
+        *rig.arguments.last_mut().unwrap() = TURNS;
+        let subject = kind(&rig, name);
+        let is_found =
+            |seed| !matches!(catch_unwind(AssertUnwindSafe(|| subject.explore(seed))), Ok(Ok(_)));
+        assert!((0..200).into_par_iter().any(is_found), "{line}");
     }
 }

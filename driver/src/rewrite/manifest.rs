@@ -3,9 +3,10 @@
 
 use serde::Serialize;
 use smcc_abi::companion::{self, Companion, Form};
-use smcc_abi::dispatch::{Dispatch, Queue};
+use smcc_abi::dispatch::{self, Dispatch, Queue};
 use smcc_abi::maps::{self, DROPPED, Kind};
 use smcc_abi::probe::{Probed, Site};
+use smcc_abi::yielding::{SaveArea, Saving};
 use smcc_bpf::field::{Field, Layout};
 use smcc_passes::Remark;
 use smcc_passes::probe::Probe;
@@ -19,6 +20,8 @@ pub struct Manifest<'m> {
     abi: u32,
     queue_bytes: usize,
     twin_parameters: Vec<Parameter>,
+    yielding_parameters: Vec<Parameter>,
+    save_area_header_bytes: usize,
     probes: Vec<Arena<'m>>,
     files: Vec<File<'m>>,
 }
@@ -48,6 +51,16 @@ struct Kernel<'m> {
     #[serde(flatten)]
     remark: &'m Remark,
     twin: Option<Twin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    yielding_twin: Option<YieldingTwin>,
+}
+
+#[derive(Serialize)]
+struct YieldingTwin {
+    #[serde(flatten)]
+    twin: Twin,
+    thread_words: u32,
+    shared_bytes: u32,
 }
 
 #[derive(Serialize)]
@@ -101,14 +114,13 @@ struct Map<'m> {
 
 impl<'m> Manifest<'m> {
     pub fn new(names: &'m [String], probes: &'m [Probe], files: &'m [Rewritten]) -> Self {
-        let parameters = Dispatch::PARAMETERS.iter();
         Self {
             format: FORMAT,
             abi: companion::VERSION,
             queue_bytes: size_of::<Queue>(),
-            twin_parameters: parameters
-                .map(|it| Parameter { name: it.name, r#type: it.ptx_type })
-                .collect(),
+            twin_parameters: parameters(Dispatch::PARAMETERS),
+            yielding_parameters: parameters(Saving::PARAMETERS),
+            save_area_header_bytes: size_of::<SaveArea>(),
             probes: names.iter().zip(probes).map(|(name, probe)| arena(name, probe)).collect(),
             files: files.iter().map(file).collect(),
         }
@@ -116,7 +128,7 @@ impl<'m> Manifest<'m> {
 }
 
 fn file(Rewritten { input, remarks, probed }: &Rewritten) -> File<'_> {
-    let kernels = remarks.iter().map(|remark| Kernel { remark, twin: twin(&remark.companion) });
+    let kernels = remarks.iter().map(kernel);
     let probed = probed.iter().map(|Probed { kernel, parameters, entry, sites, omissions }| {
         let (entry, refusal) = (entry.as_ref().ok(), entry.as_ref().err());
         ProbedCopy { kernel, parameters: *parameters, entry, refusal, sites, omissions }
@@ -124,14 +136,38 @@ fn file(Rewritten { input, remarks, probed }: &Rewritten) -> File<'_> {
     File { input, kernels: kernels.collect(), probed: probed.collect() }
 }
 
-fn twin(name: &str) -> Option<Twin> {
-    let (_, Companion::Twin(twin)) = Companion::parse(name)? else { return None };
+fn parameters(all: &[dispatch::Parameter]) -> Vec<Parameter> {
+    all.iter().map(|it| Parameter { name: it.name, r#type: it.ptx_type }).collect()
+}
+
+fn kernel(remark: &Remark) -> Kernel<'_> {
+    let mut kernel = Kernel { remark, twin: None, yielding_twin: None };
+    let yielding = remark.yield_points.iter().flat_map(|it| &it.companion);
+    for (_, companion) in yielding.chain([&remark.companion]).filter_map(|it| Companion::parse(it))
+    {
+        match companion {
+            Companion::Twin(it) => kernel.twin = Some(twin(it)),
+            Companion::Yielding(companion::YieldingTwin {
+                twin: it,
+                thread_words,
+                shared_bytes,
+            }) => {
+                kernel.yielding_twin =
+                    Some(YieldingTwin { twin: twin(it), thread_words, shared_bytes });
+            }
+            _ => {}
+        }
+    }
+    kernel
+}
+
+fn twin(twin: companion::Twin) -> Twin {
     let companion::Twin { form, parameters, needs_whole_warps, polls, clusters } = twin;
     let width = match form {
         Form::Single => 0,
         Form::Loop { width } => width,
     };
-    Some(Twin { parameters, width, needs_whole_warps, polls, clusters })
+    Twin { parameters, width, needs_whole_warps, polls, clusters }
 }
 
 fn arena<'m>(name: &'m str, probe: &'m Probe) -> Arena<'m> {
