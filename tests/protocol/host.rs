@@ -15,7 +15,7 @@ use crate::interpreter::{Gpu, Launch, Memory};
 pub const TAKEN: u64 = 16;
 const GENERATION: u64 = 24;
 pub const TICKETS: u64 = 32;
-const CONTROL: u64 = 64;
+pub const CONTROL: u64 = 64;
 const STATUS: u64 = 512;
 
 /// The tenant's own SMs, and those with a neighbour's.
@@ -33,7 +33,7 @@ pub struct Host<'h> {
     pub scheduler: State,
     watchdog: State,
     /// Whether the scheduler's grids never start, as behind a stream that waits.
-    loses_grids: bool,
+    pub loses_grids: bool,
     is_released: bool,
     pub queues: Vec<u64>,
     /// Grids that have been sent, and start once these bits are clear.

@@ -4,12 +4,14 @@
 mod assembler;
 mod rig;
 
+use std::mem::offset_of;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 use fastrand::Rng;
 use rayon::prelude::*;
+use smcc_abi::control::ControlBlock;
 use smcc_abi::dispatch::Room;
 use smcc_abi::yielding;
 
@@ -17,7 +19,7 @@ use self::rig::{Counts, Rewritten, Rig, Subject};
 use crate::generated::{self, Kernel};
 use crate::hooks::compile;
 use crate::interpreter::Gpu;
-use crate::protocol::host::{Host, TAKEN, TARGETS, TICKETS};
+use crate::protocol::host::{CONTROL, Host, TAKEN, TARGETS, TICKETS};
 use crate::support::{Folder, fixture};
 
 /// Those of `fixtures/yielding/kernels.cu` that get yield points, and how it launches them.
@@ -136,6 +138,23 @@ fn workers_leave_in_the_middle_of_their_blocks_unless_there_is_no_room() {
 }
 
 #[test]
+fn a_block_that_is_suspended_after_the_next_grid_has_come_and_gone_gets_another() {
+    let module = Rewritten::new(&SOURCE);
+    let mut rig = Rig::new(&module);
+    *rig.arguments.last_mut().unwrap() = 40;
+    let drive = |host: &mut Host<'_>, gpu: &mut Gpu| {
+        (host.changes, host.cost, host.loses_grids, gpu.cycles) = (0, 0, false, None);
+        // The first grid has given its notice, and the host has answered with one for other SMs.
+        gpu.memory.set_word(CONTROL + offset_of!(ControlBlock, last_serials) as u64, 1);
+        hold(host, gpu)?;
+        host.grid(Some(TARGETS[1]), gpu);
+        host.run(gpu)
+    };
+    let counts = kind(&rig, "strided").run(TWO_SMS, 2, &mut Rng::with_seed(1), drive);
+    assert_eq!(counts.map(|it| it.suspensions), Ok(2));
+}
+
+#[test]
 fn a_throttled_block_rests_in_its_loop() {
     const NANOSECONDS_A_BYTE: u64 = 2000;
     let module = Rewritten::new(&SOURCE);
@@ -175,7 +194,6 @@ fn the_exploration_finds_planted_faults() {
         ("early_exits", "", "@%smcc_p bra.uni \t$smcc_done;"),
         ("early_exits", "@%smcc_p exit;", "[%smcc_saved_at], 0xFFFFFFFF;"),
         ("strided", "", "red.release.gpu.global.and.b32"),
-        ("strided", "bra \t$smcc_count_suspended;", "setp.eq.u32"),
         ("strided", "nanosleep", "bra \t$smcc_claim;"),
     ] {
         let mut module = Rewritten::new(&SOURCE);
