@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use smcc_abi::companion::{Form, Twin, VERSION};
+use smcc_abi::companion::{Form, Twin, VERSION, YieldingTwin};
 use smcc_abi::dispatch::{self, Dispatch, Room};
+use smcc_abi::yielding::Saving;
 
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
 
@@ -38,7 +39,11 @@ fn the_samples_plan_is_the_runtimes() {
         let ([x, y, z], plan) = Dispatch::plan(twin, grid, shared, room);
         expected += &format!("{VERSION} {x} {y} {z} {}", dispatch::shared_bytes(shared));
         let plan = Dispatch { queue: 4096, tickets: 4096, ..plan };
-        expected.extend(plan.values().map(|it| format!(" {it}")).chain(["\n".into()]));
+        expected.extend(plan.values().map(|it| format!(" {it}")));
+        let yielding = YieldingTwin { twin, thread_words: sms, shared_bytes: 16 * per_sm };
+        let Saving { slot_bytes, threads_at, .. } =
+            Saving::plan(yielding, grid[1] * grid[2], shared);
+        expected += &format!(" {slot_bytes} {threads_at}\n");
     }
     folder.write("input", &input);
     folder.command("cc", "-o plan").arg(fixture("toolchain/plan.c")).succeed();
@@ -103,4 +108,41 @@ fn the_samples_run_a_kernel_from_clang_partitioned_and_probed() {
             folder.command("timeout", "60").arg(program).args(["k.ptx", "k.json", "16"]).succeed();
         assert_eq!(ended.stdout, format!("saxpy is right, on 16 SMs\n{maps}"));
     }
+}
+
+/// Rewrites the kernel that is suspended, and compiles the sample that does so.
+fn prepare_suspension() -> Folder {
+    let folder = Folder::new();
+    folder.command("nvcc", "-arch=sm_80 -ptx -o k.ptx").arg(sample("recurrence.cu")).succeed();
+    folder.command(SMCC, "rewrite k.ptx --passes yield -o k.ptx --report k.json").succeed();
+    folder
+        .command("nvcc", "-c -O2 -Xcompiler -Wall,-Wextra,-Werror")
+        .arg(sample("suspend.c"))
+        .succeed();
+    folder
+}
+
+#[test]
+fn the_manifest_tells_how_to_launch_a_yielding_twin() {
+    let folder = prepare_suspension();
+    let (manifest, ptx): (Value, _) =
+        (folder.read("k.json").parse().unwrap(), folder.read("k.ptx"));
+    let kernel = &manifest["files"][0]["kernels"][0];
+    assert_eq!(kernel["yielding_twin"]["width"], 1);
+    let entry = format!(".entry {}(", kernel["yield_points"]["companion"].as_str().unwrap());
+    let declared = ptx.split_once(&entry).unwrap().1.split_once(')').unwrap().0.split(',');
+    let stated = [&manifest["twin_parameters"], &manifest["yielding"]["parameters"]];
+    let stated = stated.into_iter().flat_map(|it| it.as_array().unwrap());
+    let stated =
+        stated.map(|it| format!(".param .{} __smcc_{}", it["type"], it["name"]).replace('"', ""));
+    assert_eq!(Vec::from_iter(declared.skip(2).map(str::trim)), Vec::from_iter(stated));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_sample_suspends_a_kernel_and_resumes_it_on_other_sms() {
+    let (folder, _turn) = (prepare_suspension(), GPU.write());
+    folder.command("nvcc", "suspend.o -o suspend -cudart none -lcuda -ljansson").succeed();
+    let ended = folder.command("timeout", "60 ./suspend k.ptx k.json 16").succeed();
+    assert_eq!(ended.stdout, "64 blocks were suspended, and ended right on 16 SMs\n");
 }

@@ -7,7 +7,8 @@ use crate::chart;
 use crate::contest::{Contest, Mix};
 use crate::findings::Findings;
 use crate::job::Work::{
-    self, Add, Compiled, Copy, Eager, Fma, Gather, Graphed, L2, Matmul, Sgemm, Training, Triad,
+    self, Add, Bodies, Compiled, Copy, Eager, Fma, Gather, Graphed, L2, Matmul, Sgemm, Strided,
+    TensorMatmul, Training, Triad,
 };
 use crate::machine::Machine;
 use crate::options::Options;
@@ -25,6 +26,9 @@ const CUDA_BUSY: f64 = 0.15;
 const MANY: usize = 2000;
 const FEW_REQUESTS: usize = 6;
 const REQUEST_TOKENS: usize = 32;
+/// The batch jobs that give way by ending their blocks, and those that need yield points.
+const SHORT_BLOCKS: [Work; 3] = [Copy, Triad, Fma];
+const LONG_BLOCKS: [Work; 4] = [Strided, Matmul, Bodies, TensorMatmul];
 
 pub fn llm(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
     let few = FEW_REQUESTS * REQUEST_TOKENS;
@@ -76,7 +80,7 @@ pub fn busy(machine: &Machine, options: &Options, findings: &mut Findings) -> Re
 
 pub fn pairs(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
     let mut mixes = Vec::new();
-    for batch in options.among(&[Copy, Triad, Fma, Matmul]) {
+    for batch in options.among(&[&SHORT_BLOCKS[..], &LONG_BLOCKS].concat()) {
         let latency = options.among(&[Sgemm, Add, L2, Gather]).into_iter();
         mixes.extend(latency.map(|it| mix(options, &[it, batch], CUDA_BUSY, MANY)));
     }
@@ -86,10 +90,13 @@ pub fn pairs(machine: &Machine, options: &Options, findings: &mut Findings) -> R
         mixes: mixes.iter().filter(|it| is_it(&it.works)).collect(),
         slowdown: None,
     };
-    let short = of(|works| works[1] != Matmul);
+    let short = of(|works| SHORT_BLOCKS.contains(&works[1]));
+    let long = of(|works| LONG_BLOCKS.contains(&works[1]));
     findings.judge([
         short.tail("beside short blocks").must(AtMost(1.20)).goal(AtMost(1.05)),
         short.idle("beside short blocks").must(AtLeast(0.88)).goal(AtLeast(0.95)),
+        long.tail("beside long blocks").must(AtMost(1.20)).goal(AtMost(1.05)),
+        long.idle("beside long blocks").must(AtLeast(0.88)).goal(AtLeast(0.95)),
         of(|works| works[0] == L2).tail("l2").must(AtMost(1.25)).goal(AtMost(1.10)),
     ]);
     Ok(())

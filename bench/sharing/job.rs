@@ -53,6 +53,8 @@ pub enum Work {
     Strided,
     Fma,
     Matmul,
+    Bodies,
+    TensorMatmul,
     Eager,
     Graphed,
     Training,

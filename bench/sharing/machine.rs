@@ -36,7 +36,7 @@ impl Machine {
     pub fn compiled(&self, name: &str) -> Result<Program> {
         let program = self.file(name);
         if !program.exists() {
-            compile(&format!("sharing/jobs/{name}.cu"), &program, "")?;
+            compile(&format!("sharing/jobs/{name}.cu"), &program, "--smcc-yield-points")?;
         }
         Ok(vec![program.into()])
     }

@@ -21,6 +21,7 @@ mod target;
 mod team;
 mod trial;
 mod vacate;
+mod yield_cost;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -48,6 +49,7 @@ fn main() -> Result<ExitCode> {
             Part::Launches => launches::run,
             Part::Bandwidth => bandwidth::run,
             Part::Vacate => vacate::run,
+            Part::YieldCost => yield_cost::run,
             Part::Newcomers => newcomers::run,
         };
         let ended = run(&machine, &options, &mut findings);

@@ -1,52 +1,10 @@
 // Runs the twin of saxpy's probed copy on some of a GPU's SMs, and prints the probes' arrays. It
 // needs the CUDA driver and jansson, and nothing of smcc's. docs/reference/launching.md has the
 // commands.
-#include <cuda.h>
-#include <inttypes.h>
-#include <jansson.h>
-#include <stdio.h>
-#include <stdlib.h>
-
+#include "host.h"
 #include "plan.h"
 
-#define REQUIRE(holds, ...) ((holds) ? (void)0 : (fprintf(stderr, __VA_ARGS__), exit(1)))
-#define CHECK(call) REQUIRE((call) == CUDA_SUCCESS, "%s failed\n", #call)
-#define EACH(item, owner, key) \
-  for (size_t at = 0; (item = json_array_get(json_object_get(owner, key), at)); ++at)
-
 enum { COUNT = 1 << 20, THREADS = 256, MOST_PARAMETERS = 64, MOST_PROBES = 8 };
-
-static uint64_t number(json_t* owner, const char* key) {
-  return json_integer_value(json_object_get(owner, key));
-}
-
-static const char* text(json_t* owner, const char* key) {
-  return json_string_value(json_object_get(owner, key));
-}
-
-static json_t* about(const char* kernel, json_t* file, const char* list) {
-  json_t* item;
-  EACH(item, file, list) if (strcmp(text(item, "kernel"), kernel) == 0) return item;
-  return NULL;
-}
-
-// A stream of a green context, which rounds `*sms` up to what the GPU can fence.
-static CUstream fenced_stream(CUdevice device, unsigned* sms) {
-  CUdevResource all, part;
-  CUdevResourceDesc description;
-  CUgreenCtx fence;
-  CUcontext context;
-  CUstream stream;
-  CHECK(cuDeviceGetDevResource(device, &all, CU_DEV_RESOURCE_TYPE_SM));
-  CHECK(cuDevSmResourceSplitByCount(&part, &(unsigned){1}, &all, NULL, 0, *sms));
-  CHECK(cuDevResourceGenerateDesc(&description, &part, 1));
-  CHECK(cuGreenCtxCreate(&fence, description, device, CU_GREEN_CTX_DEFAULT_STREAM));
-  CHECK(cuCtxFromGreenCtx(&context, fence));
-  CHECK(cuCtxSetCurrent(context));
-  CHECK(cuGreenCtxStreamCreate(&stream, fence, CU_STREAM_NON_BLOCKING, 0));
-  *sms = part.sm.smCount;
-  return stream;
-}
 
 static CUdeviceptr upload(const void* data, size_t bytes) {
   CUdeviceptr address;
@@ -99,10 +57,7 @@ static void print_arrays(json_t* probe, CUdeviceptr address) {
 
 int main(int count, char** arguments) {
   REQUIRE(count == 4, "usage: launch PTX MANIFEST SMS\n");
-  json_error_t error;
-  json_t *manifest = json_load_file(arguments[2], 0, &error), *item;
-  REQUIRE(manifest, "%s\n", error.text);
-  REQUIRE(number(manifest, "abi") == ABI, "the twins have another launch contract\n");
+  json_t *manifest = read_manifest(arguments[2], ABI), *item;
   json_t* file = json_array_get(json_object_get(manifest, "files"), 0);
   const char* entry = text(about("saxpy", file, "probed"), "entry");
   json_t* remark = about(entry ? entry : "saxpy", file, "kernels");

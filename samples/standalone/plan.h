@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { ABI = 2, MAILBOX_BYTES = 44 };
+enum { ABI = 2, MAILBOX_BYTES = 44, FINISHED = 1 };
 
 // The manifest has these. A twin that does not loop has the width 0.
 typedef struct {
@@ -69,6 +69,20 @@ static Plan plan(Twin twin, Shape original, uint32_t sms, uint32_t per_sm, uint6
        {"patience", 1 << 20},
        {"last_sm", UINT32_MAX},
        {"mailbox", mailbox(original)}}};
+}
+
+// What a yielding twin keeps of a suspended block, as the manifest gives it.
+typedef struct {
+  uint32_t thread_words, shared_bytes;
+} Saved;
+
+typedef struct {
+  uint32_t bytes, threads_at;
+} Slot;
+
+static inline Slot plan_slot(Saved saved, Shape original, uint32_t threads) {
+  const uint32_t threads_at = 128 + covering(saved.shared_bytes + original.shared_bytes, 128) * 128;
+  return (Slot){threads_at + covering(threads, 32) * saved.thread_words * 128, threads_at};
 }
 
 // Any parameter that the plan does not name is 0.

@@ -13,6 +13,7 @@ pub use self::kernel::Kernel;
 use self::shape::Shape;
 use crate::interpreter::{Memory, POISON};
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
+use crate::yielding::with_random_holds;
 
 const YIELD_POINTS: &str = "--smcc-yield-points";
 const SMALL_TURNS: u64 = 3;
@@ -110,6 +111,23 @@ impl Batch {
     }
 }
 
+/// Gives how many kernels were suspended.
+fn suspend_all(seeds: Range<u64>, each: u64) -> usize {
+    let build = |first| {
+        Batch::build(first..first + each, &format!("{YIELD_POINTS} -arch=native -o program"))
+    };
+    let batches: Vec<_> =
+        Vec::from_iter(seeds.step_by(each as usize)).into_par_iter().map(build).collect();
+    let suspend = |batch: &Batch| {
+        let (_alone, expected) = (GPU.write(), batch.digests("timeout", ""));
+        let kernels = with_random_holds(&batch.folder, || {
+            batch.assert_agrees(&expected, "--sms 8 --route twin")
+        });
+        kernels.iter().filter(|it| it["suspensions"].as_u64() > Some(0)).count()
+    };
+    batches.iter().map(suspend).sum()
+}
+
 fn assert_all_agree(programs: u64, each: u64) {
     let build = |turn: u64| Batch::build(turn * each..(turn + 1) * each, "-arch=native -o program");
     let batches: Vec<_> = (0..programs).into_par_iter().map(build).collect();
@@ -171,4 +189,16 @@ fn copies_compute_what_their_originals_do() {
 #[ignore = "needs a GPU, and an hour of CPU time: run `scripts/test --long`"]
 fn ten_thousand_copies_compute_what_their_originals_do() {
     assert_all_agree(80, 125);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn suspended_kernels_compute_what_their_originals_do() {
+    assert!(suspend_all(0..120, 30) >= 40);
+}
+
+#[test]
+#[ignore = "needs a GPU, and hours of CPU time: run `scripts/test --long`"]
+fn ten_thousand_suspended_kernels_compute_what_their_originals_do() {
+    assert!(suspend_all(0..24_000, 125) >= 10_000);
 }

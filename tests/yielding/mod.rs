@@ -2,6 +2,7 @@
 //! original's bits.
 
 mod assembler;
+mod gpu;
 mod rig;
 
 use std::mem::offset_of;
@@ -15,6 +16,7 @@ use smcc_abi::control::ControlBlock;
 use smcc_abi::dispatch::Room;
 use smcc_abi::yielding;
 
+pub use self::gpu::with_random_holds;
 use self::rig::{Counts, Rewritten, Rig, Subject};
 use crate::generated::{self, Kernel};
 use crate::hooks::compile;

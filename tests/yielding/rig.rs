@@ -70,7 +70,7 @@ impl<'r> Rig<'r> {
         let Some((_, Companion::Yielding(twin))) = Companion::parse(entry) else {
             panic!("{entry}")
         };
-        if twin.twin.needs_whole_warps && shape[1][0] % 32 != 0 {
+        if twin.twin.needs_whole_warps && !shape[1][0].is_multiple_of(32) {
             return None;
         }
         let mut gpu = self.gpu(any_room(&mut Rng::with_seed(0)), &mut Rng::with_seed(0));

@@ -2,6 +2,8 @@
 // H100.
 #pragma once
 
+#include <mma.h>
+
 #include <functional>
 #include <string>
 
@@ -84,6 +86,47 @@ struct Fma : Data {
   }
 };
 
+// Each body sums its squared distances to the first `n`, which pass through shared memory in tiles.
+struct Bodies : Data {
+  __device__ void operator()(Place at) const {
+    __shared__ float2 tile[256];
+    const float x = a[at.thread()], y = b[at.thread()];
+    float sum = 0;
+    for (unsigned first = 0; first < n; first += blockDim.x) {
+      tile[threadIdx.x] = {a[first + threadIdx.x], b[first + threadIdx.x]};
+      __syncthreads();
+      for (unsigned j = 0; j < blockDim.x; ++j) {
+        const float dx = tile[j].x - x, dy = tile[j].y - y;
+        sum = fmaf(dx, dx, fmaf(dy, dy, sum));
+      }
+      __syncthreads();
+    }
+    out[at.thread()] = sum;
+  }
+};
+
+// 128 by 128 tiles on tensor cores, with 32 by 64 results in each of 8 warps.
+struct TensorProduct : Data {
+  __device__ void operator()(Place at) const {
+    using namespace nvcuda::wmma;
+    const unsigned warp = threadIdx.x / 32;
+    const unsigned row = at.block.y * 128 + warp / 2 * 32, column = at.block.x * 128 + warp % 2 * 64;
+    fragment<matrix_a, 16, 16, 8, precision::tf32, row_major> left[2];
+    fragment<matrix_b, 16, 16, 8, precision::tf32, row_major> right[4];
+    fragment<accumulator, 16, 16, 8, float> sums[8];
+    for (auto& it : sums) fill_fragment(it, 0);
+    for (unsigned k = 0; k < n; k += 8) {
+      for (int i = 0; i < 2; ++i) load_matrix_sync(left[i], a + (row + 16 * i) * n + k, n);
+      for (int i = 0; i < 4; ++i) load_matrix_sync(right[i], b + k * n + column + 16 * i, n);
+      for (int i = 0; i < 8; ++i) mma_sync(sums[i], left[i / 4], right[i % 4], sums[i]);
+    }
+    for (int i = 0; i < 8; ++i) {
+      float* corner = out + (row + i / 4 * 16) * n + column + i % 4 * 16;
+      store_matrix_sync(corner, sums[i], n, mem_row_major);
+    }
+  }
+};
+
 // The inputs as a reference reads them. The host has no copy, and computes them.
 struct Inputs {
   float *first, *second;
@@ -144,13 +187,23 @@ Work linear(Inputs in, unsigned n, unsigned blocks, float x, float y) {
   return Work(n, once<Kernel>(in, n, blocks), expected).streaming(y == 0 ? 2 : 3);
 }
 
-// A layer with 1024 inputs and outputs, applied to `rows` tokens.
-inline Work product(Inputs in, unsigned rows) {
-  constexpr unsigned kSide = 1024;
-  return {rows * kSide, once<Sgemm>(in, kSide, {kSide / 128, rows / 128}),
+// A layer with `kSide` inputs and outputs, applied to `rows` tokens.
+template <class Kernel = Sgemm, unsigned kSide = 1024>
+Work product(Inputs in, unsigned rows) {
+  return {rows * kSide, once<Kernel>(in, kSide, {kSide / 128, rows / 128}),
           [=] __host__ __device__(unsigned i) {
             return sum(kSide, [&](unsigned k) {
               return in.a(i / kSide * kSide + k) * in.b(k * kSide + i % kSide);
+            });
+          }};
+}
+
+inline Work bodies(Inputs in, unsigned count) {
+  constexpr unsigned kOthers = 8192;
+  return {count, once<Bodies>(in, kOthers, count / 256), [=] __host__ __device__(unsigned i) {
+            return sum(kOthers, [&](unsigned j) {
+              const float dx = in.a(j) - in.a(i), dy = in.b(j) - in.b(i);
+              return dx * dx + dy * dy;
             });
           }};
 }
@@ -204,6 +257,8 @@ inline Work work_named(const std::string& name, Inputs in) {
   // Arithmetic, of several milliseconds.
   if (name == "fma") return arithmetic(in, 2 * kMega);
   if (name == "matmul") return product(in, 32768);
+  if (name == "bodies") return bodies(in, kMega);
+  if (name == "tensor_matmul") return product<TensorProduct, 4096>(in, 4096);
   std::fprintf(stderr, "no work is called %s\n", name.c_str());
   std::exit(2);
 }

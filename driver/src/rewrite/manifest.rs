@@ -3,10 +3,11 @@
 
 use serde::Serialize;
 use smcc_abi::companion::{self, Companion, Form};
+use smcc_abi::control::{ControlBlock, LaunchStatus};
 use smcc_abi::dispatch::{self, Dispatch, Queue};
 use smcc_abi::maps::{self, DROPPED, Kind};
 use smcc_abi::probe::{Probed, Site};
-use smcc_abi::yielding::{SaveArea, Saving};
+use smcc_abi::yielding::{Counters, SaveArea, Saving};
 use smcc_bpf::field::{Field, Layout};
 use smcc_passes::Remark;
 use smcc_passes::probe::Probe;
@@ -20,10 +21,19 @@ pub struct Manifest<'m> {
     abi: u32,
     queue_bytes: usize,
     twin_parameters: Vec<Parameter>,
-    yielding_parameters: Vec<Parameter>,
-    save_area_header_bytes: usize,
+    yielding: Yielding,
     probes: Vec<Arena<'m>>,
     files: Vec<File<'m>>,
+}
+
+/// What the launch of any yielding twin needs.
+#[derive(Serialize)]
+struct Yielding {
+    parameters: Vec<Parameter>,
+    area_header_bytes: usize,
+    counter_bytes: usize,
+    control_bytes: usize,
+    status_bytes: usize,
 }
 
 /// What the passes made of one input.
@@ -119,8 +129,13 @@ impl<'m> Manifest<'m> {
             abi: companion::VERSION,
             queue_bytes: size_of::<Queue>(),
             twin_parameters: parameters(Dispatch::PARAMETERS),
-            yielding_parameters: parameters(Saving::PARAMETERS),
-            save_area_header_bytes: size_of::<SaveArea>(),
+            yielding: Yielding {
+                parameters: parameters(Saving::PARAMETERS),
+                area_header_bytes: size_of::<SaveArea>(),
+                counter_bytes: size_of::<Counters>(),
+                control_bytes: size_of::<ControlBlock>(),
+                status_bytes: size_of::<LaunchStatus>(),
+            },
             probes: names.iter().zip(probes).map(|(name, probe)| arena(name, probe)).collect(),
             files: files.iter().map(file).collect(),
         }
