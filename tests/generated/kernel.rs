@@ -193,7 +193,8 @@ impl Writer {
         let (key, body) = (self.key(group), self.compound(group, depth));
         if self.has_long_loops && self.rng.u32(..4) > 0 {
             let head = one_of!(self: "j = {key} % 3 + turns; j > 0; --j", "j = 0; j < turns + {key} % 2; ++j");
-            let last = one_of!(self: "fold(u, j);", "fold(u, own[u >> 29]++ + j);");
+            let last =
+                one_of!(self: "fold(u, j);", "fold(u, in[j]);", "fold(u, own[u >> 29]++ + in[j]);");
             return format!(
                 "#pragma unroll 1\nfor (unsigned {head}) {}",
                 braced(&format!("{body}\n{last}"))

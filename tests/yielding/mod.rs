@@ -42,8 +42,8 @@ const KINDS: [&str; 13] = [
 ];
 const SHAPE: [[u32; 3]; 2] = [[5, 1, 1], [64, 1, 1]];
 const SHARED_BYTES: u32 = 4 * 67;
-/// Enough to go round loops that nvcc has unrolled.
-const TURNS: u64 = 18;
+/// Enough to go round loops that have been unrolled.
+const TURNS: u64 = 44;
 const TWO_SMS: Room = Room { partition_sms: 2, fence_sms: 2, last_sm: !0, workers_per_sm: 1 };
 
 static SOURCE: LazyLock<String> =

@@ -32,7 +32,7 @@ pub(super) fn long_loops(kernel @ Kernel { body, graph, loops, .. }: &Kernel<'_>
     long.into_iter().map(|it| it.1).collect()
 }
 
-fn waits(instruction: &Instruction<'_>) -> bool {
+pub(super) fn waits(instruction: &Instruction<'_>) -> bool {
     let opcode = instruction.opcode;
     matches!(opcode.class, Class::Load | Class::Atomic | Class::AsyncCopy | Class::Call)
         && (matches!(opcode.space(), None | Some(Space::Global))

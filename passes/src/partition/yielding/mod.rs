@@ -28,9 +28,10 @@ mod length;
 mod memory;
 mod points;
 mod registers;
+mod unroll;
 
 use smcc_abi::companion::{Companion, Form, Twin, YieldingTwin};
-use smcc_ptx::{Body, Edits, FlowGraph, Function, Loops, Module, Rows, Uses};
+use smcc_ptx::{Body, Edits, FlowGraph, Function, LoopId, Loops, Module, Rows, Uses};
 
 use self::asynchronous::Asynchronous;
 use self::emit::Writer;
@@ -63,62 +64,78 @@ pub(super) fn twin(
     if !plan.graph.cyclic_nodes().contains(&true) {
         return YieldPoints::default();
     }
-    let pinned = (!plan.pins.is_empty()).then(|| with_pins(function, body, plan));
-    let pinned = pinned.as_ref().map(|source| {
-        let module = Module::parse(source).expect("pins keep a kernel whole");
-        let body = Body::parse(source, module.kernels().next().expect("it has the kernel"));
-        body.expect("pins are whole instructions")
+    // Pins keep values in registers of their own, which may be live at a yield point.
+    let pins = (!plan.pins.is_empty()).then(|| {
+        let mut edits = Edits::default();
+        plan.pins.edit_body(&mut edits);
+        edits
     });
-    let body = pinned.as_ref().unwrap_or(body);
-    let (graph, uses) = (&FlowGraph::new(body), &Uses::new(body));
-    let kernel = &Kernel { function, body, graph, loops: &Loops::new(graph), uses };
-
-    let long = length::long_loops(kernel);
-    let mut write = || {
-        let registers = Registers::new(kernel);
-        hazards::check(survey, kernel, &registers, plan)?;
-        let asynchronous = Asynchronous::find(kernel, &registers)?;
-        let (exits, memory) = (Exits::find(kernel)?, Memory::find(survey, kernel, plan)?);
-        let choose = |rows| {
-            let groups = Groups::new(kernel, &exits, rows);
-            (rows, Points::choose(kernel, &groups, &registers, &asynchronous, &long))
-        };
-        let assumptions = [exits.rows, Rows::WholeWarps].map(choose).into_iter();
-        let (rows, (points, missed)) =
-            assumptions.min_by_key(|(_, it)| it.1.len()).expect("there are two");
-        let loops = long.len() - missed.len();
-        if loops == 0 {
-            return Ok(YieldPoints { companion: None, loops, missed });
-        }
-        let layout = registers.lay_out(&points, memory.thread_words())?;
-        let twin = Twin {
-            form: if exits.early.is_empty() { Form::Loop { width: 1 } } else { Form::Single },
-            needs_whole_warps: rows == Rows::WholeWarps,
-            ..plan.twin
-        };
-        let (thread_words, shared_bytes) = (layout.thread_words, memory.static_bytes());
-        let traits = YieldingTwin { twin, thread_words, shared_bytes };
-        let name = Companion::Yielding(traits).name(function.name);
-        *text += &super::emit::head(survey, function, &name, original_registers);
-        let (exits, registers) = (&exits, &registers);
-        Writer { kernel, exits, memory, points, registers, layout, asynchronous }
-            .body(survey, plan, text);
-        Ok::<_, NoYield>(YieldPoints { companion: Some(name), loops, missed })
-    };
-    if long.is_empty() {
-        return YieldPoints::default();
-    }
-    write()
-        .unwrap_or_else(|why| YieldPoints { missed: vec![why; long.len()], ..Default::default() })
+    with_edits(function, body, pins, |pinned| {
+        let unrolled = unroll::edits(pinned, &length::long_loops(pinned));
+        with_edits(function, pinned.body, unrolled, |kernel| {
+            let long = length::long_loops(kernel);
+            let add = || add(survey, kernel, plan, &long, original_registers, text);
+            let declined =
+                |why| YieldPoints { missed: vec![why; long.len()], ..Default::default() };
+            (!long.is_empty()).then(add).map(|it| it.unwrap_or_else(declined)).unwrap_or_default()
+        })
+    })
 }
 
-/// A module of the kernel alone. Pins keep values in registers of their own, which may be live at a
-/// yield point.
-fn with_pins(function: &Function<'_>, body: &Body<'_>, plan: &Plan<'_>) -> String {
-    let signature = function.signature.text(body.source);
-    let (mut text, mut edits) =
-        (format!(".version 6.3\n.target sm_70\n{signature}\n{{"), Edits::default());
-    plan.pins.edit_body(&mut edits);
-    edits.apply(body.source, body.span, &mut text);
-    text + "}"
+/// Gives `then` the kernel as it is after any `edits`.
+fn with_edits<T>(
+    function: &Function<'_>,
+    body: &Body<'_>,
+    edits: Option<Edits<'_>>,
+    then: impl FnOnce(&Kernel<'_>) -> T,
+) -> T {
+    let source = edits.map(|edits| {
+        let mut text = String::from(".version 6.3\n.target sm_70\n.entry edited\n{");
+        edits.apply(body.source, body.span, &mut text);
+        text + "\n}"
+    });
+    let edited = source.as_deref().map(|source| {
+        let module = Module::parse(source).expect("edits keep a body whole");
+        let body = Body::parse(source, module.kernels().next().expect("it has one kernel"));
+        body.expect("edits are whole statements")
+    });
+    let body = edited.as_ref().unwrap_or(body);
+    let (graph, uses) = (&FlowGraph::new(body), &Uses::new(body));
+    then(&Kernel { function, body, graph, loops: &Loops::new(graph), uses })
+}
+
+/// An error is one that holds for all the `long` loops.
+fn add(
+    survey: &Survey<'_>,
+    kernel: &Kernel<'_>,
+    plan: &Plan<'_>,
+    long: &[LoopId],
+    original_registers: Option<u32>,
+    text: &mut String,
+) -> Result<YieldPoints, NoYield> {
+    let registers = &Registers::new(kernel);
+    hazards::check(survey, kernel, registers, plan)?;
+    let asynchronous = Asynchronous::find(kernel, registers)?;
+    let (exits, memory) = (&Exits::find(kernel)?, Memory::find(survey, kernel, plan)?);
+    let choices = [exits.rows, Rows::WholeWarps].map(|rows| {
+        let groups = Groups::new(kernel, exits, rows);
+        (rows, Points::choose(kernel, &groups, registers, &asynchronous, long))
+    });
+    let best = choices.into_iter().min_by_key(|(_, (_, missed))| missed.len());
+    let (rows, (points, missed)) = best.expect("there are two");
+    let loops = long.len() - missed.len();
+    if loops == 0 {
+        return Ok(YieldPoints { companion: None, loops, missed });
+    }
+
+    let layout = registers.lay_out(&points, memory.thread_words())?;
+    let form = if exits.early.is_empty() { Form::Loop { width: 1 } } else { Form::Single };
+    let twin = Twin { form, needs_whole_warps: rows == Rows::WholeWarps, ..plan.twin };
+    let (thread_words, shared_bytes) = (layout.thread_words, memory.static_bytes());
+    let traits = YieldingTwin { twin, thread_words, shared_bytes };
+    let name = Companion::Yielding(traits).name(kernel.function.name);
+    *text += &super::emit::head(survey, kernel.function, &name, original_registers);
+    Writer { kernel, exits, memory, points, registers, layout, asynchronous }
+        .body(survey, plan, text);
+    Ok(YieldPoints { companion: Some(name), loops, missed })
 }

@@ -143,7 +143,7 @@ fn path(Kernel { loops, .. }: &Kernel<'_>, node: usize) -> Vec<usize> {
 
 /// Where code can go at the start of `node`, after its labels and in the body's own scope. A loop
 /// has no such place unless its back edges can be sent past that code.
-fn offset(Kernel { body, graph, loops, .. }: &Kernel<'_>, node: usize) -> Option<u32> {
+pub(super) fn offset(Kernel { body, graph, loops, .. }: &Kernel<'_>, node: usize) -> Option<u32> {
     let first = graph.nodes[node].instructions.start;
     let start = body.instructions[first].span.start;
     let offset = body.scope_around(start).map_or(start, |it| it.start);

@@ -1,0 +1,72 @@
+//! Repeats the turn of a short loop, so that the check at its foot is a small part of its work.
+//!
+//! Each copy keeps its own test, so nothing need be known of the number of turns:
+//!
+//! ```text
+//! more:                     more:
+//!     ...                       { ...  @p bra next;  bra after;  next: }
+//!     @p bra more;              ...
+//!                               @p bra more;
+//!                           after:
+//! ```
+
+use smcc_ptx::{Class, Edits, LoopId, Span};
+
+use super::Kernel;
+use super::length::waits;
+use super::points::offset;
+
+/// The check is some 6 instructions.
+const LEAST_INSTRUCTIONS: usize = 128;
+const MOST_TURNS: usize = 8;
+
+/// Gives nothing if none of the `long` loops is short.
+pub(super) fn edits(kernel: &Kernel<'_>, long: &[LoopId]) -> Option<Edits<'static>> {
+    let (mut all, mut edits) =
+        (Vec::from_iter(long.iter().filter_map(|&it| copies(kernel, it))), Edits::default());
+    // One loop's end may be the next one's start.
+    all.sort_unstable();
+    all.iter().flatten().for_each(|(at, text)| edits.insert(*at, text.clone()));
+    (!all.is_empty()).then_some(edits)
+}
+
+/// What to insert before an innermost loop, and after it. One that waits for memory or for other
+/// warps has time to spare.
+fn copies(
+    kernel @ Kernel { body, graph, loops, .. }: &Kernel<'_>,
+    id: LoopId,
+) -> Option<[(u32, String); 2]> {
+    let (this, last) = (&loops.all[id], *loops.all[id].nodes.last()?);
+    let range = graph.nodes[this.head].instructions.start..graph.nodes[last].instructions.end;
+    let instructions = &body.instructions[range.clone()];
+    let end = instructions.last()?.span.end;
+    let text = Span { start: offset(kernel, this.head)?, end };
+    let is_inside = |it: Span| text.start <= it.start && it.start < end;
+    let mut declared =
+        instructions.iter().flat_map(|it| body.writes(it)).map(|it| body.declaration(it));
+    let turns = (LEAST_INSTRUCTIONS / instructions.len()).min(MOST_TURNS);
+    let can_copy = turns > 1
+        && this.nodes.iter().copied().eq(this.head..=last)
+        && this.nodes.iter().all(|&it| loops.innermost(it) == Some(id))
+        && body.scope_around(end).is_none()
+        && !body.variables.iter().any(|it| is_inside(it.span))
+        && !declared.any(|it| is_inside(it.span) && body.scope_around(it.span.start).is_none())
+        && !instructions.iter().any(|it| {
+            waits(it)
+                || matches!(
+                    it.opcode.class,
+                    Class::Barrier | Class::BlockState | Class::BranchTable
+                )
+        });
+    if !can_copy {
+        return None;
+    }
+    let mut back_edges = Edits::default();
+    for at in range.clone().filter(|&at| body.targets(at).any(|it| it == range.start)) {
+        back_edges.replace(body.operands(&body.instructions[at])[0].span, "$smcc_next_turn");
+    }
+    let (after, mut copy) = (format!("$smcc_after_{}", this.head), String::from("{\n\t"));
+    back_edges.apply(body.source, text, &mut copy);
+    copy += &format!("\n\tbra \t{after};\n$smcc_next_turn:\n\t}}\n\t");
+    Some([(text.start, copy.repeat(turns - 1)), (end, format!("\n{after}:"))])
+}
