@@ -20,7 +20,7 @@ const MOST_GROWTH: f64 = 20.0;
 /// A name, the smaller count, and the module for a count.
 type Shape = (&'static str, usize, fn(usize) -> String);
 
-const SHAPES: [Shape; 10] = [
+const SHAPES: [Shape; 11] = [
     ("kernels", 1000, |n| each(0..n, |it| kernel(it, 9, ACCESS))),
     ("kernels with a variable each", 1000, |n| {
         let user = |it| kernel(it, 9, &format!("st.u32 [v{it}], %r0;\n"));
@@ -41,6 +41,10 @@ const SHAPES: [Shape; 10] = [
     ("nested loops", 5000, |n| {
         let ends = each((0..n).rev(), |it| format!("bar.sync 0;\n@%p bra L{it};\n"));
         kernel(0, 9, &(each(0..n, |it| format!("L{it}: {ACCESS}")) + PAIR + &ends))
+    }),
+    ("loops in a row", 2000, |n| {
+        let one = |it| format!("L{it}: {ACCESS}add.u32 %r3, %r3, 1;\n@%p bra L{it};\n");
+        kernel(0, 9, &(each(0..n, one) + "bar.sync 0;\n"))
     }),
     ("links in a chain that a loop carries", 20_000, |n| {
         let links = each(2..n, |it| format!("mov.u32 %r{it}, %r{};\n", it + 1));
@@ -75,12 +79,14 @@ pub fn figures() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// The least time of the processor's, and memory, in which one thread adds probes and twins.
+/// The least time of the processor's, and memory, in which one thread adds probes and twins of both kinds.
 fn cost(items: String) -> Result<[f64; 2]> {
     let (folder, mut least) = (tempfile::tempdir()?, [f64::MAX; 2]);
     fs::write(folder.path().join("in.ptx"), format!("{HEADER}{items}"))?;
     let mut command = Command::new(SMCC);
-    command.args(["rewrite", "in.ptx", "--probe=bytes", "--probe=blocks"]).current_dir(&folder);
+    command
+        .args(["rewrite", "in.ptx", "--probe=bytes", "--probe=blocks", "--passes=yield"])
+        .current_dir(&folder);
     command.env("RAYON_NUM_THREADS", "1").stdout(Stdio::null());
     let said = &folder.path().join("said");
     for _ in 0..3 {

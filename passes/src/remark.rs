@@ -95,9 +95,11 @@ pub enum NoYield {
     SharedJoin,
     /// a live value is in a place that added code cannot name
     HiddenState,
+    /// an approximate operation on a constant might give other bits
+    Rounding,
     /// a thread would have over 4 KiB to save
     TooMuchState,
-    /// the kernel has 16 already
+    /// only the 32 loops with the longest turns are tried
     TooManyLoops,
     /// the kernel's parameters leave no room for the twin's
     ParameterSpace,

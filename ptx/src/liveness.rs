@@ -29,13 +29,16 @@ impl<'l> Liveness<'l> {
         self.known[register.index()].get_or_init(|| self.follow(register))
     }
 
-    /// For each node, the registers that are live at its start, in ascending order.
-    pub fn at_each_node(&self) -> Vec<Vec<Register>> {
+    /// For each node, the registers that are live at its start, in ascending order. It gives up once
+    /// those are more than `most` in all.
+    pub fn at_each_node(&self, mut most: usize) -> Option<Vec<Vec<Register>>> {
         let mut live = vec![Vec::new(); self.graph.nodes.len()];
         for register in (0..self.body.register_count as u32).map(Register) {
-            self.follow(register).into_iter().for_each(|node| live[node].push(register));
+            let nodes = self.follow(register);
+            most = most.checked_sub(nodes.len())?;
+            nodes.into_iter().for_each(|node| live[node].push(register));
         }
-        live
+        Some(live)
     }
 
     fn follow(&self, register: Register) -> FxHashSet<usize> {

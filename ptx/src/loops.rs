@@ -38,7 +38,10 @@ impl Loop {
 
     /// The nodes that go back to its head.
     pub fn latches(&self, graph: &FlowGraph) -> impl Iterator<Item = usize> {
-        self.nodes.iter().copied().filter(|&it| graph.nodes[it].successors.contains(&self.head))
+        let mut latches = graph.nodes[self.head].predecessors.clone();
+        latches.sort_unstable();
+        latches.dedup();
+        latches.into_iter().filter(|&it| self.contains(it))
     }
 }
 

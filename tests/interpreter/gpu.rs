@@ -10,8 +10,6 @@ use smcc_abi::dispatch::Room;
 use super::cluster::Cluster;
 use super::{Event, Memory, Program};
 
-/// Far more bursts than any launch here needs.
-const HANG: usize = 2_000_000;
 pub const BURST_NANOSECONDS: u64 = 300;
 
 pub struct Gpu {
@@ -24,6 +22,8 @@ pub struct Gpu {
     /// At 0 a warp keeps together where it can, and a lane that spins starves the rest.
     pub disorder: f32,
     pub nanoseconds: u64,
+    /// The bursts after which a launch counts as hung.
+    pub patience: u64,
     /// The cycles that `%clock` gains in a burst. Without it, each reading is random.
     pub cycles: Option<u64>,
     /// If there is one, it gets all that threads do.
@@ -89,6 +89,7 @@ impl Gpu {
             placement,
             disorder: 0.8,
             nanoseconds: 1_234_567_890_123,
+            patience: 400_000,
             cycles: None,
             log: None,
         }
@@ -107,7 +108,7 @@ impl Gpu {
         mut host: impl FnMut(&mut Self, &mut Vec<Launch<'p>>) -> bool,
     ) -> Result<(), String> {
         let (mut queued, mut clusters) = (Vec::new(), Vec::new());
-        for _ in 0..HANG {
+        for _ in 0..self.patience {
             self.nanoseconds += BURST_NANOSECONDS;
             let is_waiting = host(self, &mut launches);
             queued

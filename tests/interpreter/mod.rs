@@ -14,7 +14,7 @@ mod program;
 mod step;
 mod thread;
 
-pub use gpu::{Gpu, Launch, Placement};
+pub use gpu::{BURST_NANOSECONDS, Gpu, Launch, Placement};
 pub use memory::{Memory, POISON, number};
 pub use program::Program;
 pub use thread::{Deed, Event};

@@ -208,7 +208,9 @@ impl<'p> Thread<'p> {
     }
 
     fn enter(&mut self, function: &'p Function<'p>) {
-        let (start, poison) = (self.stack.len(), u64::from_le_bytes([POISON; 8]));
+        // Warps disagree on a predicate that has not been set.
+        let poison = if self.rank / 32 % 2 == 0 { u64::from_le_bytes([POISON; 8]) - 1 } else { 1 };
+        let start = self.stack.len();
         self.stack.resize(start + function.frame_bytes, POISON);
         self.frames.push(Frame { function, registers: vec![poison; function.registers], start });
         self.path.push(0);

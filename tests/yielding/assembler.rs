@@ -35,6 +35,17 @@ fn each_verdict_is_a_remark() {
 }
 
 #[test]
+fn unusual_ptx_is_declined_or_assembles() {
+    let folder = Folder::new();
+    std::fs::copy(fixture("yielding/unusual.ptx"), folder.path("unusual.ptx")).unwrap();
+    let (remarks, _) = rewrite(&folder, "unusual.ptx", "sm_90");
+    crate::snapshots::assert_snapshot("yield_points_in_unusual_ptx".as_ref(), &remarks);
+    let ptx = folder.read("once.ptx");
+    let (_, twin) = ptx.split_once("promises_uniformity__smcc2_yielding").unwrap();
+    assert!(twin.contains("@%more bra \t$smcc_foot_1;"));
+}
+
+#[test]
 fn tritons_products_and_attention_yield_and_keep_their_wgmma_in_flight() {
     let folder = Folder::new();
     let mut python = folder.command("python3", "");

@@ -192,6 +192,7 @@ fn the_exploration_finds_planted_faults() {
         ("arrays", "", "st.local.b32 \t[%smcc_a]"),
         ("pipelined", "", "cp.async.wait_all;"),
         ("nested", "", "barrier.red.or.pred \t%smcc_p, 0, %smcc_p;"),
+        ("nested", "$smcc_resume:", "%smcc_any_is_due"),
         ("shuffles", "", "vote.sync.any.pred \t%smcc_must_stop"),
         ("early_exits", "", "@%smcc_p bra.uni \t$smcc_done;"),
         ("early_exits", "@%smcc_p exit;", "[%smcc_saved_at], 0xFFFFFFFF;"),

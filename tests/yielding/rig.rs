@@ -7,10 +7,13 @@ use smcc_abi::yielding::{SaveArea, Saving};
 use smcc_passes::{Remark, partition};
 
 use crate::generated;
-use crate::interpreter::{Gpu, Launch, Memory, POISON, Placement, Program};
+use crate::interpreter::{BURST_NANOSECONDS, Gpu, Launch, Memory, POISON, Placement, Program};
 use crate::protocol::any_room;
 use crate::protocol::host::Host;
 use crate::protocol::scheduler::State;
+
+/// A twin whose lanes poll at every turn, one by one, takes up to so many times its original's bursts.
+const SLOWEST: u64 = 500;
 
 /// A module with its twins.
 pub struct Rewritten {
@@ -34,6 +37,8 @@ pub struct Subject<'s> {
     shape: [[u32; 3]; 2],
     shared_bytes: u32,
     expected: Memory,
+    /// Those that the original took.
+    bursts: u64,
 }
 
 /// What a launch has reported.
@@ -76,8 +81,10 @@ impl<'r> Rig<'r> {
         let mut gpu = self.gpu(any_room(&mut Rng::with_seed(0)), &mut Rng::with_seed(0));
         let mut launch = Launch::new((&self.program, kernel), shape, self.arguments.clone());
         launch.shared_bytes = shared_bytes;
+        let start = gpu.nanoseconds;
         gpu.run(vec![launch]).expect(kernel);
-        Some(Subject { rig: self, entry, twin, shape, shared_bytes, expected: gpu.memory })
+        let bursts = (gpu.nanoseconds - start) / BURST_NANOSECONDS;
+        Some(Subject { rig: self, entry, twin, shape, shared_bytes, expected: gpu.memory, bursts })
     }
 
     fn gpu(&self, room: Room, rng: &mut Rng) -> Gpu {
@@ -85,6 +92,7 @@ impl<'r> Rig<'r> {
         let disorder = rng.choice([0.05, 0.3]).unwrap();
         Gpu {
             disorder,
+            patience: 2_000_000,
             cycles: Some(8 << rng.u32(..6)),
             ..Gpu::new(self.memory.clone(), room, placement, rng.fork())
         }
@@ -118,6 +126,7 @@ impl Subject<'_> {
     ) -> Result<Counts, String> {
         let (Self { rig, twin, shape: [grid, block], .. }, mut gpu) =
             (self, self.rig.gpu(room, rng));
+        gpu.patience += SLOWEST * self.bursts;
         let saving = Saving::plan(*twin, block.iter().product(), self.shared_bytes);
         let mut area = vec![0; size_of::<SaveArea>()];
         area.resize(saving.area_bytes(slots) as usize, POISON);

@@ -171,6 +171,7 @@ impl<'m> Survey<'m> {
             Class::Load if opcode.observes_other_threads() => observes,
             Class::Atomic if body.writes(instruction).any(|it| is_read[it.index()]) => observes,
             Class::Fence if !is_shared && !opcode.has("cta") => Facts::OBSERVES,
+            Class::Fence if !opcode.has("proxy") => Facts::OBSERVES_SHARED,
             Class::Hint if opcode.name == "nanosleep" => Facts::OBSERVES,
             Class::Barrier if is_whole_block_barrier(body, instruction) => Facts::BARRIER,
             Class::Barrier => Facts::NAMED_BARRIER,

@@ -30,6 +30,7 @@ use smcc_ptx::{Body, Edits, FlowGraph, FunctionKind, Instruction, Span};
 
 use self::unpredictable::Unpredictable;
 use self::uses::Term;
+pub(crate) use self::values::varying_registers;
 use self::verdict::Verdicts;
 
 /// Of the registers that pins declare.

@@ -31,14 +31,7 @@ pub(super) enum Magnitude {
 impl<'v> Values<'v> {
     pub fn new(body: &'v Body<'v>, kind: FunctionKind) -> Self {
         let uses = Uses::new(body);
-        let varies = body.propagate(false, |it, varies| {
-            if cancels(body, it) {
-                return false;
-            }
-            it.opcode.class != Class::Arithmetic
-                || body.inputs(it).iter().any(|it| it.meaning == Meaning::Special)
-                || body.reads(it).any(|it| varies[it.index()] || uses.writers(it).is_empty())
-        });
+        let varies = varying_registers(body, &uses);
         let variables = body.variables.iter().map(|it| it.name).collect();
         let values = Self { body, kind, variables, uses, varies, needed: Vec::new() };
         Self { needed: values.behind(|it| !is_removable(it), |_| true), ..values }
@@ -174,6 +167,18 @@ impl<'v> Values<'v> {
         };
         std::iter::successors(Some(operand), source).last().unwrap_or(operand)
     }
+}
+
+/// For each register, whether it depends on anything but literals.
+pub(crate) fn varying_registers(body: &Body<'_>, uses: &Uses) -> Vec<bool> {
+    body.propagate(false, |it, varies| {
+        if cancels(body, it) {
+            return false;
+        }
+        it.opcode.class != Class::Arithmetic
+            || body.inputs(it).iter().any(|it| it.meaning == Meaning::Special)
+            || body.reads(it).any(|it| varies[it.index()] || uses.writers(it).is_empty())
+    })
 }
 
 pub(super) fn keeps_magnitude(instruction: &Instruction<'_>) -> bool {

@@ -25,10 +25,19 @@ pub fn ptx(bytes: &[u8]) {
     let Ok(source) = str::from_utf8(bytes) else { return };
     let Ok(probed) = hook::run(source, &*COMPILER, Default::default()) else { return };
     let mut text = source.to_owned();
-    let Ok(twins) = partition::run(&text, Default::default()) else { return };
+    let options = partition::Options { adds_yield_points: true, ..Default::default() };
+    let Ok(twins) = partition::run(&text, options) else { return };
     text.extend(probed.additions);
     text.extend(twins.additions);
-    text.extend(partition::run(&text, Default::default()).unwrap().additions);
+    text.extend(partition::run(&text, options).unwrap().additions);
+    smcc_ptx::Module::parse(&text).unwrap().kernels().for_each(|it| {
+        assert!(
+            !it.name.contains("_yielding_")
+                || source.contains(it.name)
+                || smcc_ptx::Body::parse(&text, it).is_ok(),
+            "{text}"
+        );
+    });
     partition::originals(&text).unwrap();
     _ = detach::run(&text);
 }

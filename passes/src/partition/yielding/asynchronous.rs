@@ -99,7 +99,7 @@ fn which<'b>(
     (guard, body.operands(operation).first().map(|it| body.text(it.span)))
 }
 
-/// Marks the nodes that can be reached from an instruction, and not by way of one that `ends`.
+/// Marks the nodes that can be reached from an instruction, and not by way of one that `ends` after a barrier. Without that, other threads may still use the mbarrier.
 fn follow(
     Kernel { body, graph, .. }: &Kernel<'_>,
     from: usize,
@@ -108,7 +108,10 @@ fn follow(
 ) {
     let (mut is_seen, mut pending) = (vec![false; marks.len()], vec![(graph.node_of(from), from)]);
     while let Some((node, first)) = pending.pop() {
-        if !body.instructions[first..graph.nodes[node].instructions.end].iter().any(&ends) {
+        let rest = body.instructions[first..graph.nodes[node].instructions.end].iter();
+        let mut after_barrier =
+            rest.skip_while(|it| it.opcode.class != Class::Barrier || it.guard.is_some());
+        if !after_barrier.any(&ends) {
             for &next in &graph.nodes[node].successors {
                 marks[next] = true;
                 let is_new = !std::mem::replace(&mut is_seen[next], true);

@@ -86,6 +86,7 @@ impl Writer<'_> {
     fn edits(&self) -> Edits<'static> {
         let (Kernel { body, graph, loops, .. }, mut edits) = (self.kernel, Edits::default());
         let start = body.instructions[0].span.start;
+        let start = body.scope_around(start).map_or(start, |it| it.start);
         if self.points.0.iter().all(|it| it.node != 0) && graph.nodes[0].predecessors.is_empty() {
             let mut text = String::new();
             self.registers.define(None, 0, &mut text);
@@ -256,21 +257,21 @@ impl Writer<'_> {
         emit!(text, "@!%smcc_must_stop bra{uni} \t{turn};");
     }
 
-    /// The last plain barrier that every turn of a point's loop passes, which can carry its vote.
+    /// The last plain barrier in a point's loop, which can carry its vote if every turn passes it.
     fn own_barrier(&self, point: &Point) -> Option<&Instruction<'_>> {
         let Kernel { body, graph, loops, .. } = self.kernel;
-        let id: LoopId = point.stop.and(point.of_loop)?;
+        let id = point.stop.and(point.of_loop)?;
         let later =
             std::iter::successors(Some(point.node), |&it| graph.post_dominators().immediate(it));
-        let own = later
-            .filter(|&it| loops.innermost(it) == Some(id) && is_in_each_turn(self.kernel, id, it));
-        let mut instructions = Vec::from_iter(
-            own.flat_map(|it| &body.instructions[graph.nodes[it].instructions.clone()]),
-        );
-        instructions.retain(|it| {
-            it.opcode.class == Class::Barrier && it.opcode.has("sync") && it.guard.is_none()
+        let own = later.filter(|&it| loops.innermost(it) == Some(id));
+        let own = own.flat_map(|it| {
+            graph.nodes[it].instructions.clone().map(move |at| (it, &body.instructions[at]))
         });
-        instructions.pop()
+        let is_plain = |it: &Instruction<'_>| {
+            it.opcode.class == Class::Barrier && it.opcode.has("sync") && it.guard.is_none()
+        };
+        let (node, last) = own.filter(|it| is_plain(it.1)).last()?;
+        is_in_each_turn(self.kernel, id, node).then_some(last)
     }
 }
 

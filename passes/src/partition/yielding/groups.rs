@@ -27,6 +27,9 @@ pub(super) struct Groups<'g> {
     agrees: Vec<Group>,
     meets: Vec<Group>,
     meets_ahead: Vec<Group>,
+    /// For each node, whether some lanes may still wait at a collective when the others of their warp
+    /// come to its start, and to its end. A new vote or barrier there would keep them apart.
+    may_be_awaited: Vec<[bool; 2]>,
 }
 
 impl<'g> Groups<'g> {
@@ -61,7 +64,13 @@ impl<'g> Groups<'g> {
             let leads = graph.spread_back(nodes.clone().filter(|&it| meets[it] == group), |_| true);
             nodes.clone().filter(|&it| leads[it]).for_each(|it| meets_ahead[it] = group);
         }
-        Self { kernel, agrees: agrees.collect(), meets, meets_ahead }
+        let may_be_awaited = after_divergent_collectives(kernel, &uniformity);
+        Self { kernel, agrees: agrees.collect(), meets, meets_ahead, may_be_awaited }
+    }
+
+    /// Whether the block can vote before each of its early exits.
+    pub fn can_vote_on(&self, exits: &Exits) -> bool {
+        exits.early.iter().all(|&(at, _)| !self.may_be_awaited[self.kernel.graph.node_of(at)][1])
     }
 
     /// The largest that synchronises in a loop.
@@ -91,6 +100,9 @@ impl<'g> Groups<'g> {
     /// Where a `group` that has stopped at the start of `from` must tell a larger one, if anywhere.
     pub fn next_join(&self, from: usize, group: Group) -> Result<Option<usize>, NoYield> {
         let Kernel { graph, loops, .. } = self.kernel;
+        if group > Group::Thread && self.may_be_awaited[from][0] {
+            return Err(NoYield::Divergent);
+        }
         if self.meets_ahead[from] <= group {
             return Ok(None);
         }
@@ -114,6 +126,29 @@ impl<'g> Groups<'g> {
             _ => Err(NoYield::NoJoin),
         }
     }
+}
+
+/// For each node, whether its start and its end can be reached, with no barrier on the way, from a
+/// collective that only some lanes of a warp run. It may be completed by another, or by an exit.
+fn after_divergent_collectives(
+    Kernel { body, graph, .. }: &Kernel<'_>,
+    uniformity: &Uniformity,
+) -> Vec<[bool; 2]> {
+    let mut is_after = vec![[false; 2]; graph.nodes.len()];
+    let mut pending = Vec::from_iter(0..graph.nodes.len());
+    while let Some(node) = pending.pop() {
+        let instructions = body.instructions[graph.nodes[node].instructions.clone()].iter();
+        let at_end = instructions.fold(is_after[node][0], |so_far, it| match it.opcode.class {
+            Class::Collective => so_far || uniformity.of_instruction(node, it) == Variance::Thread,
+            Class::Barrier => so_far && it.guard.is_some(),
+            _ => so_far,
+        });
+        if at_end && !std::mem::replace(&mut is_after[node][1], true) {
+            graph.nodes[node].successors.iter().for_each(|&it| is_after[it][0] = true);
+            pending.extend(&graph.nodes[node].successors);
+        }
+    }
+    is_after
 }
 
 fn synchronises(instruction: &Instruction<'_>) -> Group {

@@ -6,11 +6,12 @@ use smcc_ptx::{Class, Instruction, Space};
 
 use super::Kernel;
 use super::asynchronous::Asynchronous;
+use super::points::Points;
 use super::registers::Registers;
 use crate::analysis::facts::{Facts, Survey};
 use crate::analysis::parking;
 use crate::partition::plan::Plan;
-use crate::{NoYield, cloning};
+use crate::{NoYield, cloning, contraction};
 
 pub(super) fn check(
     survey: &Survey<'_>,
@@ -35,6 +36,35 @@ pub(super) fn check(
         (!cloning::parameters_fit(survey.module, kernel.function, added), NoYield::ParameterSpace),
     ];
     hazards.into_iter().find(|it| it.0).map_or(Ok(()), |it| Err(it.1))
+}
+
+/// ptxas works an approximate operation out exactly if it knows the operand, or for a division the
+/// divisor. It would not know one that comes from a saved register.
+pub(super) fn check_constants(
+    Kernel { body, uses, .. }: &Kernel<'_>,
+    registers: &Registers<'_>,
+    points: &Points,
+) -> Result<(), NoYield> {
+    let is_approximate = |it: &&Instruction<'_>| it.opcode.has_any(&["approx", "full"]);
+    if !body.instructions.iter().any(|it| is_approximate(&it)) {
+        return Ok(());
+    }
+    let varies = contraction::varying_registers(body, uses);
+    let mut is_lost = vec![false; body.register_count];
+    let mut pending = Vec::from_iter(points.0.iter().flat_map(|it| registers.saved(it.node)));
+    while let Some(register) = pending.pop() {
+        if !varies[register.index()] && !std::mem::replace(&mut is_lost[register.index()], true) {
+            pending.extend(
+                uses.readers(register).iter().flat_map(|&at| body.writes(&body.instructions[at])),
+            );
+        }
+    }
+    let mut operands = body
+        .instructions
+        .iter()
+        .filter(is_approximate)
+        .filter_map(|it| body.inputs(it).last()?.register());
+    if operands.any(|it| is_lost[it.index()]) { Err(NoYield::Rounding) } else { Ok(()) }
 }
 
 /// The carry flag is in no register.

@@ -12,7 +12,7 @@ const LOAD: u64 = 150;
 const LEAST_STEP: u64 = 32;
 /// Of a counter that is shifted.
 const SHIFTS: u64 = 10;
-/// How many definitions are followed from an operand.
+/// How many definitions are followed from an operand, and how many a counter may have.
 const DEPTH: usize = 6;
 
 /// Those with the longest turns come first.
@@ -57,8 +57,8 @@ fn count(kernel: &Kernel<'_>, this: &Loop, counter: Register, limit: &Operand) -
     let Kernel { body, graph, uses, .. } = kernel;
     let (mut seen, mut step, mut start) = (vec![counter], 0_u64, Some(0));
     while seen.len() <= DEPTH {
-        let writers =
-            uses.writers(seen[seen.len() - 1]).iter().map(|&at| (at, &body.instructions[at]));
+        let writers = Some(uses.writers(seen[seen.len() - 1])).filter(|it| it.len() <= DEPTH)?;
+        let writers = writers.iter().map(|&at| (at, &body.instructions[at]));
         let (inside, outside): (Vec<_>, Vec<_>) =
             writers.partition(|it| this.contains(graph.node_of(it.0)));
         for (_, writer) in outside {

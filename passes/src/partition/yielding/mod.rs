@@ -44,6 +44,9 @@ use super::plan::Plan;
 use crate::analysis::facts::Survey;
 use crate::{NoYield, YieldPoints};
 
+/// Each adds some hundreds of instructions, and takes a search of the kernel.
+const MOST_LOOPS: usize = 32;
+
 /// A kernel, with what every step of the pass asks about it.
 struct Kernel<'k> {
     function: &'k Function<'k>,
@@ -71,7 +74,8 @@ pub(super) fn twin(
         edits
     });
     with_edits(function, body, pins, |pinned| {
-        let unrolled = unroll::edits(pinned, &length::long_loops(pinned));
+        let unrolled =
+            unroll::edits(pinned, length::long_loops(pinned).into_iter().take(MOST_LOOPS));
         with_edits(function, pinned.body, unrolled, |kernel| {
             let long = length::long_loops(kernel);
             let add = || add(survey, kernel, plan, &long, original_registers, text);
@@ -113,21 +117,24 @@ fn add(
     original_registers: Option<u32>,
     text: &mut String,
 ) -> Result<YieldPoints, NoYield> {
-    let registers = &Registers::new(kernel);
+    let registers = &Registers::new(kernel)?;
     hazards::check(survey, kernel, registers, plan)?;
     let asynchronous = Asynchronous::find(kernel, registers)?;
     let (exits, memory) = (&Exits::find(kernel)?, Memory::find(survey, kernel, plan)?);
-    let choices = [exits.rows, Rows::WholeWarps].map(|rows| {
-        let groups = Groups::new(kernel, exits, rows);
-        (rows, Points::choose(kernel, &groups, registers, &asynchronous, long))
+    let (tried, untried) = long.split_at(long.len().min(MOST_LOOPS));
+    let choices = [exits.rows, Rows::WholeWarps].into_iter().filter_map(|rows| {
+        let groups = Some(Groups::new(kernel, exits, rows)).filter(|it| it.can_vote_on(exits))?;
+        Some((rows, Points::choose(kernel, &groups, registers, &asynchronous, tried)))
     });
-    let best = choices.into_iter().min_by_key(|(_, (_, missed))| missed.len());
-    let (rows, (points, missed)) = best.expect("there are two");
+    let best = choices.min_by_key(|(_, (_, missed))| missed.len());
+    let (rows, (points, mut missed)) = best.ok_or(NoYield::Divergent)?;
+    missed.extend(untried.iter().map(|_| NoYield::TooManyLoops));
     let loops = long.len() - missed.len();
     if loops == 0 {
         return Ok(YieldPoints { companion: None, loops, missed });
     }
 
+    hazards::check_constants(kernel, registers, &points)?;
     let layout = registers.lay_out(&points, memory.thread_words())?;
     let form = if exits.early.is_empty() { Form::Loop { width: 1 } } else { Form::Single };
     let twin = Twin { form, needs_whole_warps: rows == Rows::WholeWarps, ..plan.twin };

@@ -14,9 +14,6 @@ use super::groups::{Group, Groups};
 use super::registers::Registers;
 use crate::NoYield;
 
-/// Each adds some hundreds of instructions, though none that a turn runs.
-const MOST_LOOPS: usize = 16;
-
 /// The start of a node that resumed threads come to: a loop's head, or a join.
 pub(super) struct Point {
     pub node: usize,
@@ -52,9 +49,8 @@ impl Points {
         long: &[LoopId],
     ) -> (Self, Vec<NoYield>) {
         let (mut stops, mut missed) = (BTreeMap::new(), Vec::new());
-        for (tried, &id) in long.iter().enumerate() {
+        for &id in long {
             let chain = match groups.of_loop(id) {
-                _ if tried - missed.len() == MOST_LOOPS => Err(NoYield::TooManyLoops),
                 _ if asynchronous.has_mbarrier(kernel.loops.all[id].head) => {
                     Err(NoYield::BlockState)
                 }

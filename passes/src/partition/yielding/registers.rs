@@ -18,6 +18,8 @@ use crate::template::emit;
 
 /// A thread that would keep more makes its block too slow to save.
 const MOST_THREAD_WORDS: u32 = 1024;
+/// Registers at a node, on average. It bounds the time that liveness takes.
+const MOST_LIVE: usize = 2048;
 /// The longest chain of instructions that is run again.
 const MOST_DEPTH: u32 = 12;
 
@@ -37,15 +39,16 @@ pub(super) struct Layout {
 }
 
 impl<'r> Registers<'r> {
-    pub fn new(kernel @ Kernel { body, graph, uses, .. }: &'r Kernel<'r>) -> Self {
-        let mut live = Liveness::new(body, graph, uses).at_each_node();
+    pub fn new(kernel @ Kernel { body, graph, uses, .. }: &'r Kernel<'r>) -> Result<Self, NoYield> {
+        let live = Liveness::new(body, graph, uses).at_each_node(MOST_LIVE * graph.nodes.len());
+        let mut live = live.ok_or(NoYield::TooMuchState)?;
         live.iter_mut().for_each(|all| all.retain(|&it| !uses.writers(it).is_empty()));
         let mut registers = Self { kernel, live, depths: vec![None; body.register_count] };
         for instruction in &body.instructions {
             let depth = registers.depth(instruction);
             body.writes(instruction).for_each(|it| registers.depths[it.index()] = depth);
         }
-        registers
+        Ok(registers)
     }
 
     /// Whether code in the body's own scope can store all that is live at `node`.
@@ -157,7 +160,7 @@ impl<'r> Registers<'r> {
         }
     }
 
-    fn saved(&self, node: usize) -> impl Iterator<Item = Register> {
+    pub fn saved(&self, node: usize) -> impl Iterator<Item = Register> {
         self.live[node].iter().copied().filter(|&it| !self.is_fixed(it))
     }
 

@@ -21,9 +21,12 @@ const LEAST_INSTRUCTIONS: usize = 128;
 const MOST_TURNS: usize = 8;
 
 /// Gives nothing if none of the `long` loops is short.
-pub(super) fn edits(kernel: &Kernel<'_>, long: &[LoopId]) -> Option<Edits<'static>> {
+pub(super) fn edits(
+    kernel: &Kernel<'_>,
+    long: impl Iterator<Item = LoopId>,
+) -> Option<Edits<'static>> {
     let (mut all, mut edits) =
-        (Vec::from_iter(long.iter().filter_map(|&it| copies(kernel, it))), Edits::default());
+        (Vec::from_iter(long.filter_map(|it| copies(kernel, it))), Edits::default());
     // One loop's end may be the next one's start.
     all.sort_unstable();
     all.iter().flatten().for_each(|(at, text)| edits.insert(*at, text.clone()));
