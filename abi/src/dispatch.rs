@@ -120,11 +120,12 @@ pub(crate) use parameters;
 parameters! {
     /// The values of a twin's extra parameters.
     Dispatch {
-        /// The device address of a [`Queue`] that no overlapping worker grid uses. A preemptible launch
-        /// needs one only if `gate` is not 0.
+        /// The device address of a [`Queue`] that no overlapping worker grid uses. A preemptible
+        /// launch needs one only if `gate` is not 0.
         queue: u64,
-        /// The word from which steps are claimed: the queue's, or else one that all the worker grids
-        /// of a preemptible launch share, whose lower half counts the steps that have been run.
+        /// The word from which steps are claimed: the queue's, or else one that all the worker
+        /// grids of a preemptible launch share, whose lower half counts the steps that have been
+        /// run.
         tickets: u64,
         /// The launch's [`crate::control::LaunchStatus`], or 0 if the launch is fixed.
         status: u64,
@@ -149,8 +150,8 @@ parameters! {
         magic_y: u32,
         shift_y: u32,
         steps: u32,
-        /// The first steps, which go to the workers by their index with no claim. It is the number of
-        /// workers, or else 0.
+        /// The first steps, which go to the workers by their index with no claim. It is the number
+        /// of workers, or else 0.
         dealt: u32,
         /// The most steps in a chunk.
         max_steps: u32,
@@ -163,10 +164,11 @@ parameters! {
         last_sm: u32,
         /// How many workers the whole partition admits.
         crew: u32,
-        /// How often a worker that is not admitted reads a queue that stands still before it strays.
+        /// How often a worker that is not admitted reads a queue that stands still before it
+        /// strays.
         patience: u32,
-        /// The worker grid is preempted when the tenant's generation differs from this in the bits of
-        /// `heeds`: the lowest 16, or none.
+        /// The worker grid is preempted when the tenant's generation differs from this in the bits
+        /// of `heeds`: the lowest 16, or none.
         generation: u32,
         heeds: u32,
         /// And when any of these bits is taken.
@@ -175,8 +177,8 @@ parameters! {
         notice: u32,
         /// Differs from that of the partition's other worker grids.
         serial: u32,
-        /// The [`crate::control::cost`] of memory while nothing is taken, and while anything is. With
-        /// 0 it is free.
+        /// The [`crate::control::cost`] of memory while nothing is taken, and while anything is.
+        /// With 0 it is free.
         calm_cost: u32,
         pressed_cost: u32,
         /// The mailbox's offset in dynamic shared memory.

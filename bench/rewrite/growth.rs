@@ -79,7 +79,8 @@ pub fn figures() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// The least time of the processor's, and memory, in which one thread adds probes and twins of both kinds.
+/// The least time of the processor's, and memory, in which one thread adds probes and twins of both
+/// kinds.
 fn cost(items: String) -> Result<[f64; 2]> {
     let (folder, mut least) = (tempfile::tempdir()?, [f64::MAX; 2]);
     fs::write(folder.path().join("in.ptx"), format!("{HEADER}{items}"))?;

@@ -18,11 +18,12 @@ Any other command line goes to nvcc, and each kernel gets a twin:
 
   smcc [NVCC] [nvcc arguments] [options]
 
-  --smcc-probe=P      Build in a probe, which `smcc run` then runs. It may be given several times
-  --smcc-remarks      Print what was done to each kernel
-  --smcc-no-ptx       Keep the PTX out of cubins, which then cannot be probed at run time
-  --smcc-nvcc=PATH    The real nvcc [default: the first on PATH, else the one under CUDA_HOME]
-  --smcc-tenant=NAME  Link a program that starts itself through `smcc run --name NAME`";
+  --smcc-probe=P       Build in a probe, which `smcc run` then runs. It may be given several times
+  --smcc-remarks       Print what was done to each kernel
+  --smcc-no-ptx        Keep the PTX out of cubins, which then cannot be probed at run time
+  --smcc-yield-points  Add twins that can give way in the middle of their long loops
+  --smcc-nvcc=PATH     The real nvcc [default: the first on PATH, else the one under CUDA_HOME]
+  --smcc-tenant=NAME   Link a program that starts itself through `smcc run --name NAME`";
 
 /// A drop-in nvcc and PTX rewriter that holds CUDA programs on a partition of SMs
 #[derive(Parser)]

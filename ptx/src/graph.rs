@@ -24,8 +24,8 @@ pub(crate) fn postorder<'g>(
     order
 }
 
-/// For each node in `postorder`, one node of its strongly connected component, which is the same for
-/// all of that (Kosaraju's algorithm).
+/// For each node in `postorder`, one node of its strongly connected component, which is the same
+/// for all of that (Kosaraju's algorithm).
 pub(crate) fn components<'g>(
     count: usize,
     postorder: &[usize],

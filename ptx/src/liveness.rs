@@ -29,8 +29,8 @@ impl<'l> Liveness<'l> {
         self.known[register.index()].get_or_init(|| self.follow(register))
     }
 
-    /// For each node, the registers that are live at its start, in ascending order. It gives up once
-    /// those are more than `most` in all.
+    /// For each node, the registers that are live at its start, in ascending order. It gives up
+    /// once those are more than `most` in all.
     pub fn at_each_node(&self, mut most: usize) -> Option<Vec<Vec<Register>>> {
         let mut live = vec![Vec::new(); self.graph.nodes.len()];
         for register in (0..self.body.register_count as u32).map(Register) {

@@ -132,7 +132,8 @@ fn meet_in_warp(warp: &mut [Thread<'_>], lane: usize, around: &mut Surroundings<
             "vote" if opcode.has("all") => [(holding(0) == 0).into(), 0],
             "match" if opcode.has("any") => [holding(own), 0],
             "mma" if opcode.text.ends_with("m8n8k16.row.col.s32.s8.s8.s32") => {
-                // Four neighbouring lanes hold a row of the first matrix, and a column of the second.
+                // Four neighbouring lanes hold a row of the first matrix, and a column of the
+                // second.
                 let bytes = |line: usize, matrix: usize| {
                     let words = members[4 * line..][..4].iter().map(move |it| it.1[matrix] as u32);
                     words.flat_map(u32::to_le_bytes).map(|it| i64::from(it as i8))

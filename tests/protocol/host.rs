@@ -82,7 +82,8 @@ impl<'h> Host<'h> {
         }
     }
 
-    /// Sends grids until the launch has finished. Its first is in its own stream, and is never lost.
+    /// Sends grids until the launch has finished. Its first is in its own stream, and is never
+    /// lost.
     pub fn run(&mut self, gpu: &mut Gpu) -> Result<(), String> {
         let first = self.queues.is_empty().then(|| self.grid(Some(TARGETS[0]), gpu));
         gpu.run_under(first.into_iter().collect(), |gpu, launches| self.act(gpu, launches)).map_err(|fault| {

@@ -12,7 +12,8 @@ use crate::protocol::any_room;
 use crate::protocol::host::Host;
 use crate::protocol::scheduler::State;
 
-/// A twin whose lanes poll at every turn, one by one, takes up to so many times its original's bursts.
+/// A twin whose lanes poll at every turn, one by one, takes up to so many times its original's
+/// bursts.
 const SLOWEST: u64 = 500;
 
 /// A module with its twins.

@@ -60,8 +60,8 @@ impl TwinCall {
         self.kernel.yielding.as_ref().filter(|_| self.workers.yields).map(|it| it.0)
     }
 
-    /// Returns the plan that all the worker grids of a preemptible launch have in common. A yielding
-    /// twin gets an `area` of so many bytes, which may be none.
+    /// Returns the plan that all the worker grids of a preemptible launch have in common. A
+    /// yielding twin gets an `area` of so many bytes, which may be none.
     pub fn plan_preemptible(
         &mut self,
         placement: &Placement,

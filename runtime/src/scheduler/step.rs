@@ -12,8 +12,8 @@ const TICKS_WITHOUT_WORKERS: u32 = 6;
 /// One thread's knowledge of one launch.
 #[derive(Default)]
 pub struct State {
-    /// Whether its blocks can be suspended. One may be after a later grid has found nothing to do, so
-    /// any notice then asks for a grid, wherever that is to go.
+    /// Whether its blocks can be suspended. One may be after a later grid has found nothing to do,
+    /// so any notice then asks for a grid, wherever that is to go.
     suspends: bool,
     /// The generation of the last grid that was sent.
     generation: u32,

@@ -99,7 +99,8 @@ fn which<'b>(
     (guard, body.operands(operation).first().map(|it| body.text(it.span)))
 }
 
-/// Marks the nodes that can be reached from an instruction, and not by way of one that `ends` after a barrier. Without that, other threads may still use the mbarrier.
+/// Marks the nodes that can be reached from an instruction, and not by way of one that `ends` after
+/// a barrier. Without that, other threads may still use the mbarrier.
 fn follow(
     Kernel { body, graph, .. }: &Kernel<'_>,
     from: usize,

@@ -27,8 +27,8 @@ pub(super) struct Groups<'g> {
     agrees: Vec<Group>,
     meets: Vec<Group>,
     meets_ahead: Vec<Group>,
-    /// For each node, whether some lanes may still wait at a collective when the others of their warp
-    /// come to its start, and to its end. A new vote or barrier there would keep them apart.
+    /// For each node, whether some lanes may still wait at a collective when the others of their
+    /// warp come to its start, and to its end. A new vote or barrier there would keep them apart.
     may_be_awaited: Vec<[bool; 2]>,
 }
 

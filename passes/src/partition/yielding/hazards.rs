@@ -77,8 +77,8 @@ fn carries_between_nodes(Kernel { body, graph, .. }: &Kernel<'_>) -> bool {
     })
 }
 
-/// Each worker grid has its parameters at another generic address, so such a pointer can be computed
-/// again but not kept in a register or in memory.
+/// Each worker grid has its parameters at another generic address, so such a pointer can be
+/// computed again but not kept in a register or in memory.
 fn may_keep_parameter_pointer(Kernel { body, .. }: &Kernel<'_>, registers: &Registers<'_>) -> bool {
     let is_pointer = body.propagate(false, |it, is_pointer| {
         let passes_on =
