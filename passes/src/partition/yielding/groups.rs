@@ -81,9 +81,27 @@ impl<'g> Groups<'g> {
     /// The one that stops together in a loop.
     pub fn of_loop(&self, id: LoopId) -> Result<Group, NoYield> {
         let group = self.inside(id);
-        (group <= self.agrees[self.kernel.loops.all[id].head])
+        let least = if self.starts_with_whole_warps(id) { Group::Warp } else { Group::Thread };
+        (group <= least.max(self.agrees[self.kernel.loops.all[id].head]))
             .then_some(group)
             .ok_or(NoYield::Divergent)
+    }
+
+    /// Whether each turn that begins comes to an instruction that needs all of a warp. Its lanes must
+    /// then go round together, whatever the loop's bound is made of.
+    fn starts_with_whole_warps(&self, id: LoopId) -> bool {
+        let Kernel { body, graph, loops, .. } = self.kernel;
+        let this = &loops.all[id];
+        let is_straight = |it: &usize| graph.nodes[*it].successors.len() == 1;
+        let next = |it: &usize| {
+            is_straight(it)
+                .then(|| graph.nodes[*it].successors[0])
+                .filter(|&it| it != this.head && this.contains(it))
+        };
+        let nodes = std::iter::successors(Some(this.head), next).take(this.nodes.len());
+        nodes
+            .flat_map(|it| &body.instructions[graph.nodes[it].instructions.clone()])
+            .any(|it| needs_whole_warp(it) && it.guard.is_none())
     }
 
     /// The one that could stop together at the start of `node`. No loop gets a vote or a barrier in
@@ -139,6 +157,7 @@ fn after_divergent_collectives(
     while let Some(node) = pending.pop() {
         let instructions = body.instructions[graph.nodes[node].instructions.clone()].iter();
         let at_end = instructions.fold(is_after[node][0], |so_far, it| match it.opcode.class {
+            Class::Collective if needs_whole_warp(it) => so_far,
             Class::Collective => so_far || uniformity.of_instruction(node, it) == Variance::Thread,
             Class::Barrier => so_far && it.guard.is_some(),
             _ => so_far,
@@ -149,6 +168,11 @@ fn after_divergent_collectives(
         }
     }
     is_after
+}
+
+/// As `mma` and `ldmatrix` do. They have no mask.
+fn needs_whole_warp(instruction: &Instruction<'_>) -> bool {
+    instruction.opcode.class == Class::Collective && instruction.opcode.has("aligned")
 }
 
 fn synchronises(instruction: &Instruction<'_>) -> Group {
