@@ -74,12 +74,8 @@ impl Asynchronous {
 
 /// Whether a loop does so itself, outside those within it. It then loses little by doing so at its
 /// foot too, and without that ptxas runs the `wgmma`s of an attention kernel one by one.
-pub(super) fn waits_for_every_wgmma(
-    Kernel { body, graph, loops, .. }: &Kernel<'_>,
-    id: LoopId,
-) -> bool {
-    let nodes = loops.all[id].nodes.iter().filter(|&&it| loops.innermost(it) == Some(id));
-    nodes.flat_map(|&it| &body.instructions[graph.nodes[it].instructions.clone()]).any(|it| {
+pub(super) fn waits_for_every_wgmma(kernel @ Kernel { body, .. }: &Kernel<'_>, id: LoopId) -> bool {
+    kernel.own_nodes(id).flat_map(|it| kernel.instructions(it)).any(|it| {
         is(it, "wgmma", "wait_group")
             && body.operands(it).first().and_then(|it| body.literal(it)) == Some(0)
     })
@@ -122,10 +118,10 @@ fn follow(
     }
 }
 
-fn leaves_wgmma_uncommitted(Kernel { body, graph, .. }: &Kernel<'_>) -> bool {
-    graph.nodes.iter().any(|node| {
+fn leaves_wgmma_uncommitted(kernel: &Kernel<'_>) -> bool {
+    (0..kernel.graph.exit()).any(|node| {
         let commits = |it: &Instruction<'_>| is(it, "wgmma", "commit_group") && it.guard.is_none();
-        let mut instructions = body.instructions[node.instructions.clone()].iter();
+        let mut instructions = kernel.instructions(node).iter();
         instructions
             .rfind(|it| commits(it) || is(it, "wgmma", "mma_async"))
             .is_some_and(|it| !commits(it))

@@ -53,15 +53,14 @@ fn candidates(
 ) -> Vec<((usize, usize), Guard)> {
     let uniformity =
         Uniformity::new(function, body, graph, graph.post_dominators(), Rows::AnyLength);
-    let instructions = |node: usize| &body.instructions[graph.nodes[node].instructions.clone()];
     let synchronises = |&node: &usize| {
-        let mut classes = instructions(node).iter().map(|it| it.opcode.class);
+        let mut classes = kernel.instructions(node).iter().map(|it| it.opcode.class);
         classes.any(|it| matches!(it, Class::Barrier | Class::Collective))
     };
     let may_synchronise = graph.spread_back((0..graph.exit()).filter(synchronises), |_| true);
-    let is_bare = bare_exits(kernel, graph);
+    let is_bare = bare_exits(kernel);
     let candidate = |node: usize| {
-        let (last, ways) = (instructions(node).last()?, &graph.nodes[node].successors);
+        let (last, ways) = (kernel.instructions(node).last()?, &graph.nodes[node].successors);
         let (guard, &[taken, next]) = (last.guard?, &ways[..]) else { return None };
         let (exit, other) = if is_bare[taken] { (taken, next) } else { (next, taken) };
         let is_early = is_bare[exit]
@@ -76,9 +75,9 @@ fn candidates(
 }
 
 /// For each node, whether a thread that comes there does nothing more.
-fn bare_exits(Kernel { body, .. }: &Kernel<'_>, graph: &FlowGraph) -> Vec<bool> {
+fn bare_exits(kernel @ Kernel { graph, .. }: &Kernel<'_>) -> Vec<bool> {
     graph.spread_back([graph.exit()], |node| {
-        let first = &body.instructions[graph.nodes[node].instructions.start];
+        let first = &kernel.instructions(node)[0];
         first.guard.is_none()
             && matches!(first.opcode.class, Class::Branch | Class::Return | Class::Exit)
     })

@@ -51,9 +51,8 @@ impl<'g> Groups<'g> {
             Variance::Warp => Group::Warp,
             Variance::Block => Group::Block,
         });
-        let mut meets = Vec::from_iter(graph.nodes.iter().map(|node| {
-            let instructions = body.instructions[node.instructions.clone()].iter();
-            instructions.map(synchronises).fold(Group::Thread, Ord::max)
+        let mut meets = Vec::from_iter(nodes.clone().map(|it| {
+            kernel.instructions(it).iter().map(synchronises).fold(Group::Thread, Ord::max)
         }));
         exits.early.iter().for_each(|&(at, _)| meets[graph.node_of(at)] = Group::Block);
         for it in &loops.all {
@@ -90,7 +89,7 @@ impl<'g> Groups<'g> {
     /// Whether each turn that begins comes to an instruction that needs all of a warp. Its lanes must
     /// then go round together, whatever the loop's bound is made of.
     fn starts_with_whole_warps(&self, id: LoopId) -> bool {
-        let Kernel { body, graph, loops, .. } = self.kernel;
+        let Kernel { graph, loops, .. } = self.kernel;
         let this = &loops.all[id];
         let is_straight = |it: &usize| graph.nodes[*it].successors.len() == 1;
         let next = |it: &usize| {
@@ -100,7 +99,7 @@ impl<'g> Groups<'g> {
         };
         let nodes = std::iter::successors(Some(this.head), next).take(this.nodes.len());
         nodes
-            .flat_map(|it| &body.instructions[graph.nodes[it].instructions.clone()])
+            .flat_map(|it| self.kernel.instructions(it))
             .any(|it| needs_whole_warp(it) && it.guard.is_none())
     }
 
@@ -149,13 +148,13 @@ impl<'g> Groups<'g> {
 /// For each node, whether its start and its end can be reached, with no barrier on the way, from a
 /// collective that only some lanes of a warp run. It may be completed by another, or by an exit.
 fn after_divergent_collectives(
-    Kernel { body, graph, .. }: &Kernel<'_>,
+    kernel @ Kernel { graph, .. }: &Kernel<'_>,
     uniformity: &Uniformity,
 ) -> Vec<[bool; 2]> {
     let mut is_after = vec![[false; 2]; graph.nodes.len()];
     let mut pending = Vec::from_iter(0..graph.nodes.len());
     while let Some(node) = pending.pop() {
-        let instructions = body.instructions[graph.nodes[node].instructions.clone()].iter();
+        let instructions = kernel.instructions(node).iter();
         let at_end = instructions.fold(is_after[node][0], |so_far, it| match it.opcode.class {
             Class::Collective if needs_whole_warp(it) => so_far,
             Class::Collective => so_far || uniformity.of_instruction(node, it) == Variance::Thread,

@@ -68,10 +68,10 @@ pub(super) fn check_constants(
 }
 
 /// The carry flag is in no register.
-fn carries_between_nodes(Kernel { body, graph, .. }: &Kernel<'_>) -> bool {
-    graph.nodes.iter().any(|node| {
-        let instructions = body.instructions[node.instructions.clone()].iter();
-        let mut carries = instructions.filter(|it| it.opcode.class == Class::Carry);
+fn carries_between_nodes(kernel: &Kernel<'_>) -> bool {
+    (0..kernel.graph.exit()).any(|node| {
+        let mut carries =
+            kernel.instructions(node).iter().filter(|it| it.opcode.class == Class::Carry);
         let takes = |it: &Instruction<'_>| it.opcode.name.ends_with('c');
         carries.find(|it| takes(it) || it.guard.is_none()).is_some_and(takes)
     })

@@ -16,14 +16,13 @@ const SHIFTS: u64 = 10;
 const DEPTH: usize = 6;
 
 /// Those with the longest turns come first.
-pub(super) fn long_loops(kernel @ Kernel { body, graph, loops, .. }: &Kernel<'_>) -> Vec<LoopId> {
+pub(super) fn long_loops(kernel @ Kernel { loops, .. }: &Kernel<'_>) -> Vec<LoopId> {
     let (mut nested, mut long) = (vec![0_u64; loops.all.len()], Vec::new());
     for (id, this) in loops.all.iter().enumerate().rev() {
-        let nodes = this.nodes.iter().filter(|&&it| loops.innermost(it) == Some(id));
-        let own =
-            nodes.clone().flat_map(|&it| &body.instructions[graph.nodes[it].instructions.clone()]);
+        let nodes = kernel.own_nodes(id);
+        let own = nodes.clone().flat_map(|it| kernel.instructions(it));
         let turn = own.clone().count() as u64 + if own.clone().any(waits) { LOAD } else { 0 };
-        let turns = nodes.filter_map(|&it| most_turns(kernel, this, it)).min();
+        let turns = nodes.filter_map(|it| most_turns(kernel, this, it)).min();
         let length = turns.unwrap_or(u64::MAX).saturating_mul(turn.saturating_add(nested[id]));
         this.parent.inspect(|&it| nested[it] = nested[it].saturating_add(length));
         long.extend((length > LONG).then_some((u64::MAX - turn, id)));

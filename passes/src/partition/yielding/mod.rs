@@ -20,6 +20,7 @@
 //! `docs/internals/yield-points.md` has the argument.
 
 mod asynchronous;
+mod edits;
 mod emit;
 mod exits;
 mod groups;
@@ -31,7 +32,7 @@ mod registers;
 mod unroll;
 
 use smcc_abi::companion::{Companion, Form, Twin, YieldingTwin};
-use smcc_ptx::{Body, Edits, FlowGraph, Function, LoopId, Loops, Module, Rows, Uses};
+use smcc_ptx::{Body, Edits, FlowGraph, Function, Instruction, LoopId, Loops, Module, Rows, Uses};
 
 use self::asynchronous::Asynchronous;
 use self::emit::Writer;
@@ -54,6 +55,21 @@ struct Kernel<'k> {
     graph: &'k FlowGraph,
     loops: &'k Loops,
     uses: &'k Uses,
+}
+
+impl<'k> Kernel<'k> {
+    fn instructions(&self, node: usize) -> &'k [Instruction<'k>] {
+        &self.body.instructions[self.graph.nodes[node].instructions.clone()]
+    }
+
+    /// Those of a loop that are in no loop within it.
+    fn own_nodes(&self, id: LoopId) -> impl Iterator<Item = usize> + Clone {
+        self.loops.all[id]
+            .nodes
+            .iter()
+            .copied()
+            .filter(move |&it| self.loops.innermost(it) == Some(id))
+    }
 }
 
 /// Appends the yielding twin of a kernel whose twin has this `plan`, if any loop can yield.

@@ -49,8 +49,8 @@ fn copies(
         instructions.iter().flat_map(|it| body.writes(it)).map(|it| body.declaration(it));
     let turns = (LEAST_INSTRUCTIONS / instructions.len()).min(MOST_TURNS);
     let can_copy = turns > 1
-        && this.nodes.iter().copied().eq(this.head..=last)
-        && this.nodes.iter().all(|&it| loops.innermost(it) == Some(id))
+        && this.nodes[0] == this.head
+        && kernel.own_nodes(id).eq(this.head..=last)
         && body.scope_around(end).is_none()
         && !body.variables.iter().any(|it| is_inside(it.span))
         && !declared.any(|it| is_inside(it.span) && body.scope_around(it.span.start).is_none())
