@@ -209,7 +209,11 @@ impl<'p> Thread<'p> {
 
     fn enter(&mut self, function: &'p Function<'p>) {
         // Warps disagree on a predicate that has not been set.
-        let poison = if self.rank / 32 % 2 == 0 { u64::from_le_bytes([POISON; 8]) - 1 } else { 1 };
+        let poison = if (self.rank / 32).is_multiple_of(2) {
+            u64::from_le_bytes([POISON; 8]) - 1
+        } else {
+            1
+        };
         let start = self.stack.len();
         self.stack.resize(start + function.frame_bytes, POISON);
         self.frames.push(Frame { function, registers: vec![poison; function.registers], start });
