@@ -107,7 +107,6 @@ impl SchedulerThread {
                 Some(linger) if is_awaited => (linger / 4).clamp(RESERVATION_TICK, UPKEEP / 8),
                 _ if has_launches => LAUNCH_TICK,
                 Some(_) => UPKEEP,
-
                 None if is_awaited && self.reserver.expects_launch() => LAUNCH_TICK,
                 None => IDLE_TICK,
             };
