@@ -33,7 +33,7 @@ pub struct ControlBlock {
     /// the top: the tick at which it was made (16 bits), the generation (16), `taken` (32).
     pub host_words: u64,
     /// Not 0 while a worker is making that copy.
-    pub copy_lock: u64,
+    pub copy_lock: u32,
     pub spent: [Account; ACCOUNTS],
     /// For each notice, the last worker grid to set it. Only one of a grid's workers does, since
     /// writes across the bus are slow too.
@@ -45,7 +45,9 @@ impl ControlBlock {
     pub const TICK_NANOSECONDS: u32 = 4096;
     /// How much of the generation the copy has. The tick has the rest of that half.
     pub const GENERATION_BITS: u32 = 16;
-    /// A worker that finds a copy this old waits for the one that is being made.
+    /// One in so many workers offers to make a given tick's copy. It is a power of two.
+    pub const COPY_TURNS: u32 = 16;
+    /// A worker that finds a copy this old makes the next, or waits for it.
     pub const STALE_TICKS: u32 = 3;
     /// How long it then sleeps between reads.
     pub const COPY_POLL_NANOSECONDS: u32 = 500;

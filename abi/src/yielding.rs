@@ -8,7 +8,7 @@ use crate::companion::{Form, Twin, YieldingTwin};
 use crate::control;
 use crate::dispatch::{Dispatch, LoopMailbox, Room, parameters};
 
-/// The most slots in a save area: more blocks than any GPU holds at once.
+/// The most slots in a save area: more blocks than any GPU holds at once, and a power of two.
 pub const MAX_SLOTS: u32 = 8192;
 /// A slot starts with the number of its block. Shared memory follows, and then the threads.
 pub const SLOT_HEADER_BYTES: u32 = 128;
@@ -17,10 +17,13 @@ pub const ROW_BYTES: u32 = 128;
 /// A thread's first word is the number of its yield point, or 0 if it has finished, or this.
 pub const EXITED: u32 = u32::MAX;
 
-/// A thread looks at its block's state once in so many cycles, and one thread of the block reads
-/// the host's words once in so many.
-pub const POLL_CYCLES: u32 = 8192;
-pub const READ_CYCLES: u32 = 4096;
+/// A thread looks at its block's state once in about so many cycles, and one thread of the block
+/// reads the host's words at most once in so many.
+pub const POLL_CYCLES: u32 = 20_480;
+pub const READ_CYCLES: u32 = POLL_CYCLES / 2;
+/// It makes a new copy of them out of its turn if the last is so many ticks old. That is longer than
+/// from one poll to the next, or else blocks that poll in step would all try.
+pub const STALE_TICKS: u32 = 5;
 /// All of a block's threads count their bytes, and the throttle's cost is that of so many.
 pub const COST_BYTES: u32 = 32;
 
@@ -31,19 +34,20 @@ pub struct Counters {
     pub tickets: u64,
     /// The suspended blocks that no worker has claimed. Below 0 there are none.
     pub suspended: i32,
-    /// What the last worker adds to [`Saving::suspensions`] and [`Saving::without_room`].
+    /// These count the places that have been given out in [`SaveArea::suspended`], to fill and to
+    /// empty.
     pub suspensions: u32,
+    pub resumptions: u32,
     pub without_room: u32,
 }
 
-/// The start of a save area, with a bit for each of the slots that follow. A launch finds it as
-/// zeros, and leaves it so.
+/// The start of a save area, which the slots follow. A launch finds it as zeros, and leaves it so.
 #[repr(C)]
 pub struct SaveArea {
-    /// A worker or a suspended block has the slot.
+    /// A bit for each slot that a worker or a suspended block has.
     pub taken: [u32; MAX_SLOTS as usize / 32],
-    /// It holds a suspended block that no worker has taken.
-    pub suspended: [u32; MAX_SLOTS as usize / 32],
+    /// A circular list of the slots whose blocks no worker has taken, each plus 1.
+    pub suspended: [u32; MAX_SLOTS as usize],
 }
 
 /// The shared memory of a yielding twin's worker.

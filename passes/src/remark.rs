@@ -93,6 +93,8 @@ pub enum NoYield {
     NoJoin,
     /// ptxas might not bring the kernel's lanes together again after a branch
     SharedJoin,
+    /// the loop's length depends on data, and a loop around it has a yield point
+    UnevenInnerLoop,
     /// a live value is in a place that added code cannot name
     HiddenState,
     /// an approximate operation on a constant might give other bits

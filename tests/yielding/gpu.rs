@@ -35,7 +35,7 @@ pub fn with_random_holds<T: Send>(folder: &Folder, work: impl FnOnce() -> T + Se
 #[ignore = "needs a GPU"]
 fn each_kind_of_loop_is_suspended_and_gives_the_originals_bits() {
     let folder = Folder::new();
-    let flags = "--smcc-yield-points -w -arch=native -o program";
+    let flags = "--smcc-yield-points -DTURNS=300 -w -arch=native -o program";
     folder.command(SMCC, flags).arg(fixture("yielding/kernels.cu")).succeed();
     let (_alone, expected) =
         (GPU.write(), folder.command("timeout", "60 ./program").succeed().stdout);

@@ -25,7 +25,7 @@ use crate::protocol::host::{CONTROL, Host, TAKEN, TARGETS, TICKETS};
 use crate::support::{Folder, fixture};
 
 /// Those of `fixtures/yielding/kernels.cu` that get yield points, and how it launches them.
-const KINDS: [&str; 13] = [
+const KINDS: [&str; 14] = [
     "strided",
     "tiled",
     "tables",
@@ -39,6 +39,7 @@ const KINDS: [&str; 13] = [
     "arrays",
     "widths",
     "early_exits",
+    "uneven_rows",
 ];
 const SHAPE: [[u32; 3]; 2] = [[5, 1, 1], [64, 1, 1]];
 const SHARED_BYTES: u32 = 4 * 67;

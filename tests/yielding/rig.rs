@@ -94,7 +94,7 @@ impl<'r> Rig<'r> {
         Gpu {
             disorder,
             patience: 2_000_000,
-            cycles: Some(8 << rng.u32(..6)),
+            cycles: Some(32 << rng.u32(..6)),
             ..Gpu::new(self.memory.clone(), room, placement, rng.fork())
         }
     }

@@ -28,8 +28,7 @@ code! {
     STEP_BLOCKS: "step_blocks",
     ISSUE_LOADS: "issue_loads",
     YIELDING_WORKER: "yielding/worker",
-    IS_DUE: "yielding/is_due",
-    POLL: "yielding/poll",
+    POLL: "yielding/paced_poll",
     FIND_SLOT: "yielding/find_slot",
     COUNT_THREADS: "yielding/count_threads",
     RANK_THREADS: "yielding/rank_threads",
@@ -46,10 +45,11 @@ macro_rules! parts {
 
 /// Those that the other files include.
 const PARTS: &[(&str, &str)] = parts! {
-    "device/": "charge" "claim_chunk" "claim_once" "compare_orders" "give_notice" "host_words"
-        "leader" "leave" "locate" "preempt" "start" "throttle" "wait";
+    "device/": "await_words" "charge" "claim_chunk" "claim_once" "compare_orders" "give_notice"
+        "leader" "leave" "locate" "preempt" "read_words" "start" "throttle" "wait";
     "device/yielding/": "claim" "count_bytes" "count_finished" "count_threads" "find_slot"
-        "free_slot" "poll" "slot_address" "slot_bit" "spend" "take_slot";
+        "free_slot" "list_address" "poll" "slot_address" "slot_bit" "spend" "start_count"
+        "take_slot";
 };
 
 /// Offsets and sizes in bytes.
@@ -93,6 +93,7 @@ const LAYOUT: &[(&str, usize)] = &[
     ("COUNTERS_TICKETS", offset_of!(Counters, tickets)),
     ("COUNTERS_SUSPENDED", offset_of!(Counters, suspended)),
     ("COUNTERS_SUSPENSIONS", offset_of!(Counters, suspensions)),
+    ("COUNTERS_RESUMPTIONS", offset_of!(Counters, resumptions)),
     ("COUNTERS_WITHOUT_ROOM", offset_of!(Counters, without_room)),
     ("AREA_TAKEN", offset_of!(SaveArea, taken)),
     ("AREA_SUSPENDED", offset_of!(SaveArea, suspended)),
@@ -114,6 +115,9 @@ const NUMBERS: &[(&str, u32)] = &[
     ("FINISHED", LaunchStatus::FINISHED),
     ("NOTICE_GIVEN", LaunchStatus::GIVEN),
     ("POLL_CYCLES", yielding::POLL_CYCLES),
+    ("POLLED_STALE_TICKS", yielding::STALE_TICKS),
+    ("SPAN_INSTRUCTIONS", SPAN_INSTRUCTIONS),
+    ("POLL_SPANS", yielding::POLL_CYCLES / SPAN_INSTRUCTIONS),
     ("READ_CYCLES", yielding::READ_CYCLES),
     ("COST_BYTES_SHIFT", yielding::COST_BYTES.ilog2()),
     ("PREEMPTED", Mailbox::PREEMPTED),
@@ -134,6 +138,10 @@ const BITS: &[(&str, u64)] = &[
     ("TICK_MASK", TICK_MASK as u64),
     ("REPORT_PERIOD_MASK", (TICK_MASK & !(LaunchStatus::REPORT_TICKS - 1)) as u64),
     ("PROGRESS_CYCLES_MASK", !LaunchStatus::PROGRESS_STEPS as u64),
+    ("COPY_TURN_MASK", ControlBlock::COPY_TURNS as u64 - 1),
+    ("SPANS_MASK", MOST_SPANS as u64),
+    ("NOT_SPANS_MASK", !MOST_SPANS as u64),
+    ("LIST_MASK", yielding::MAX_SLOTS as u64 - 1),
     ("NO_STEP", u32::MAX as u64),
     ("NO_SLOT", u32::MAX as u64),
     ("EXITED", yielding::EXITED as u64),
@@ -143,6 +151,9 @@ const BITS: &[(&str, u64)] = &[
     ("LONGEST_REST_NS", i32::MAX as u64),
 ];
 
+/// From one poll to the next, a thread runs a whole number of spans of instructions.
+const SPAN_INSTRUCTIONS: u32 = 64;
+const MOST_SPANS: u32 = 255;
 const TICK_MASK: u32 = u32::MAX >> ControlBlock::GENERATION_BITS;
 
 /// `template` with its parts and constants in place. Its holes remain.

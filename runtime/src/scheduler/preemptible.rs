@@ -4,7 +4,7 @@
 //! leave, and then the launch holds no SM at all:
 //!
 //! ```text
-//! its stream:   first grid | wait until finished or released | reserve grid | wait until finished
+//! its stream:   first grid | wait until finished or released | reserve grid, to the end
 //! later:        the scheduler's grids, in whichever fence the neighbours then leave it
 //! ```
 
@@ -124,7 +124,6 @@ impl PreemptibleLaunch {
         // fail only with the whole context.
         stream.wait_until_set(state, LaunchStatus::FINISHED | LaunchStatus::RELEASED).logged();
         reserve.launch(attributes, stream).logged();
-        stream.wait_until_set(state, LaunchStatus::FINISHED).logged();
         Ok(())
     }
 

@@ -4,9 +4,8 @@ use smcc_ptx::{Body, Class, Edits, Guard, Instruction, Loop, LoopId};
 
 use super::Kernel;
 use super::asynchronous::WAIT_FOR_WGMMA;
-use super::emit::{Writer, code};
+use super::emit::Writer;
 use super::points::Point;
-use crate::partition::device;
 use crate::template::emit;
 
 impl Writer<'_> {
@@ -37,10 +36,12 @@ impl Writer<'_> {
         for (index, point) in self.points.0.iter().enumerate() {
             edits.insert(point.offset, inline(&self.entry(index)));
         }
-        for barrier in self.points.0.iter().filter_map(|it| self.own_barrier(it)) {
+        for (id, barrier) in
+            self.points.0.iter().filter_map(|it| it.of_loop.zip(self.own_barrier(it)))
+        {
             let (mut text, name) = (String::new(), barrier.opcode.name);
             let aligned = if barrier.opcode.has("aligned") { ".aligned" } else { "" };
-            code(&device::IS_DUE, &mut text);
+            self.count_turn(id, &mut text);
             emit!(text, "{name}.red.or{aligned}.pred \t%smcc_any_is_due, 0, %smcc_p;");
             edits.replace(barrier.span, text.trim().to_owned());
         }

@@ -4,19 +4,22 @@
 //! after the kernel's own code, where all its names have been declared.
 
 use smcc_abi::yielding::ROW_BYTES;
+use smcc_ptx::LoopId;
 
-use super::Kernel;
 use super::asynchronous::{self, Asynchronous, WAIT_FOR_WGMMA};
 use super::exits::Exits;
 use super::groups::Group;
 use super::memory::{Direction, Memory};
-use super::points::{Point, Points, Stop};
+use super::points::{Points, Stop};
 use super::registers::{Layout, Registers};
+use super::{Kernel, length};
 use crate::analysis::facts::{Facts, Survey};
 use crate::partition::meter::Meter;
 use crate::partition::plan::Plan;
 use crate::partition::{accesses, body, device};
 use crate::template::{emit, expand};
+
+const CLEAR_POINT: &str = "\tmov.u32 \t%smcc_point, 0;\n";
 
 pub(super) struct Writer<'w> {
     pub kernel: &'w Kernel<'w>,
@@ -90,12 +93,21 @@ impl Writer<'_> {
             emit!(text, "setp.ne.u32 \t%smcc_p, %smcc_point, 0;");
             any(group, "%smcc_p", &mut text);
             emit!(text, "@%smcc_p bra.uni \t$smcc_foot_{number};");
+        } else if self.points.nest(index).len() == 1 {
+            return text + &format!("{CLEAR_POINT}$smcc_turn_{number}:\n");
         } else {
             text += &format!("$smcc_turn_{number}:\n");
             self.dispatch(Some(index), &mut text);
         }
-        emit!(text, "mov.u32 \t%smcc_point, 0;");
-        text
+        text + CLEAR_POINT
+    }
+
+    /// Counts a turn of a loop, and sets `%smcc_p` if it is time to poll. It is all that most turns
+    /// add.
+    pub fn count_turn(&self, id: LoopId, text: &mut String) {
+        let turn = length::of_turn(self.kernel, id);
+        emit!(text, "sub.s32 \t%smcc_until_poll, %smcc_until_poll, {turn};");
+        emit!(text, "setp.le.s32 \t%smcc_p, %smcc_until_poll, 0;");
     }
 
     /// Sends a thread that is being resumed on to the next point on its way.
@@ -118,7 +130,7 @@ impl Writer<'_> {
             emit!(text, "wgmma.fence.sync.aligned;");
         }
         if point.of_loop.is_none() {
-            emit!(text, "mov.u32 \t%smcc_point, 0;");
+            *text += CLEAR_POINT;
         }
         emit!(text, "bra \t$smcc_enter_{number};");
 
@@ -128,7 +140,7 @@ impl Writer<'_> {
             if asynchronous::waits_for_every_wgmma(self.kernel, id) {
                 emit!(text, "{WAIT_FOR_WGMMA}");
             }
-            self.check(point, group, &format!("$smcc_turn_{number}"), text);
+            self.check(index, id, group, text);
         }
         next.inspect(|&join| registers.define(Some(point.node), join, text));
         let next =
@@ -146,19 +158,23 @@ impl Writer<'_> {
         emit!(text, "bra \t{next};");
     }
 
-    /// Goes to the next `turn`, unless `group` is to stop.
-    fn check(&self, point: &Point, group: Group, turn: &str, text: &mut String) {
+    /// Goes to the next turn, unless `group` is to stop. After a poll it enters the loop anew, so
+    /// that ptxas keeps the turns as a tight loop. But threads that leave by themselves would then
+    /// lose their way of joining up again.
+    fn check(&self, index: usize, id: LoopId, group: Group, text: &mut String) {
+        let (point, number) = (&self.points.0[index], index + 1);
         let uni = if group == Group::Thread { "" } else { ".uni" };
         if self.own_barrier(point).is_some() {
             emit!(text, "mov.pred \t%smcc_p, %smcc_any_is_due;");
         } else {
-            code(&device::IS_DUE, text);
+            self.count_turn(id, text);
             any(group, "%smcc_p", text);
         }
-        emit!(text, "@!%smcc_p bra{uni} \t{turn};");
+        emit!(text, "@!%smcc_p bra{uni} \t$smcc_turn_{number};");
         code(&device::POLL, text);
         any(group, "%smcc_must_stop", text);
-        emit!(text, "@!%smcc_must_stop bra{uni} \t{turn};");
+        let again = if group == Group::Thread { "turn" } else { "enter" };
+        emit!(text, "@!%smcc_must_stop bra{uni} \t$smcc_{again}_{number};");
     }
 }
 

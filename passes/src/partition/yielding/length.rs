@@ -1,5 +1,7 @@
 //! Which loops can run long. These are estimates, and no result rests on them.
 
+use std::collections::BTreeSet;
+
 use smcc_ptx::{Class, Instruction, Loop, LoopId, Meaning, Operand, Register, Space};
 
 use super::Kernel;
@@ -8,8 +10,11 @@ use super::Kernel;
 const LONG: u64 = 2000;
 /// A turn that waits for global memory counts as so many more.
 const LOAD: u64 = 150;
+/// Keeps the arithmetic of a poll within 32 bits.
+const LONGEST_TURN: u64 = 1 << 16;
 /// A step that is not a literal is usually a block's size, or a grid's.
 const LEAST_STEP: u64 = 32;
+const USUAL_THREADS: u64 = 256;
 /// Of a counter that is shifted.
 const SHIFTS: u64 = 10;
 /// How many definitions are followed from an operand, and how many a counter may have.
@@ -20,8 +25,7 @@ pub(super) fn long_loops(kernel @ Kernel { loops, .. }: &Kernel<'_>) -> Vec<Loop
     let (mut nested, mut long) = (vec![0_u64; loops.all.len()], Vec::new());
     for (id, this) in loops.all.iter().enumerate().rev() {
         let nodes = kernel.own_nodes(id);
-        let own = nodes.clone().flat_map(|it| kernel.instructions(it));
-        let turn = own.clone().count() as u64 + if own.clone().any(waits) { LOAD } else { 0 };
+        let turn = of_nodes(kernel, nodes.clone());
         let turns = nodes.filter_map(|it| most_turns(kernel, this, it)).min();
         let length = turns.unwrap_or(u64::MAX).saturating_mul(turn.saturating_add(nested[id]));
         this.parent.inspect(|&it| nested[it] = nested[it].saturating_add(length));
@@ -29,6 +33,37 @@ pub(super) fn long_loops(kernel @ Kernel { loops, .. }: &Kernel<'_>) -> Vec<Loop
     }
     long.sort_unstable();
     long.into_iter().map(|it| it.1).collect()
+}
+
+/// The instructions of a turn, if it ran each once. The time between polls adapts to the error.
+pub(super) fn of_turn(kernel: &Kernel<'_>, id: LoopId) -> u64 {
+    of_nodes(kernel, kernel.loops.all[id].nodes.iter().copied()).min(LONGEST_TURN)
+}
+
+fn of_nodes(kernel: &Kernel<'_>, nodes: impl Iterator<Item = usize> + Clone) -> u64 {
+    let mut all = nodes.flat_map(|it| kernel.instructions(it));
+    all.clone().count() as u64 + if all.any(waits) { LOAD } else { 0 }
+}
+
+/// Whether a loop's number of turns may follow from loaded or floating-point values.
+pub(super) fn depends_on_data(
+    Kernel { body, graph, loops, uses, .. }: &Kernel<'_>,
+    id: LoopId,
+) -> bool {
+    let this = &loops.all[id];
+    let nodes = this.nodes.iter().map(|&it| &graph.nodes[it]);
+    let exits = nodes.filter(|it| it.successors.iter().any(|&it| !this.contains(it)));
+    let mut pending = Vec::from_iter(exits.map(|it| it.instructions.end - 1));
+    let mut seen = BTreeSet::new();
+    while let Some(at) = pending.pop() {
+        let instruction @ Instruction { opcode, .. } = &body.instructions[at];
+        if waits(instruction) || opcode.space() == Some(Space::Shared) || opcode.is_floating() {
+            return true;
+        }
+        let read = body.reads(instruction).filter(|&it| seen.insert(it));
+        pending.extend(read.flat_map(|it| uses.writers(it)));
+    }
+    false
 }
 
 pub(super) fn waits(instruction: &Instruction<'_>) -> bool {
@@ -44,11 +79,12 @@ fn most_turns(kernel: &Kernel<'_>, this: &Loop, node: usize) -> Option<u64> {
     node.successors.iter().find(|&&it| !this.contains(it))?;
     let guard = body.instructions[node.instructions.end - 1].guard?;
     let test = &body.instructions[kernel.uses.definition(guard.predicate)?];
-    let ("setp", [left, right]) = (test.opcode.name, body.outputs_and_inputs(test).1) else {
-        return None;
-    };
     let turns = |counter, limit| count(kernel, this, register(kernel, counter)?, limit);
-    turns(left, right).or_else(|| turns(right, left))
+    match (test.opcode.name, body.outputs_and_inputs(test).1) {
+        ("setp", [left, right]) => turns(left, right).or_else(|| turns(right, left)),
+        ("mov", [flag]) => turns(flag, flag),
+        _ => None,
+    }
 }
 
 /// Follows `counter` back through one turn.
@@ -60,12 +96,14 @@ fn count(kernel: &Kernel<'_>, this: &Loop, counter: Register, limit: &Operand) -
         let writers = writers.iter().map(|&at| (at, &body.instructions[at]));
         let (inside, outside): (Vec<_>, Vec<_>) =
             writers.partition(|it| this.contains(graph.node_of(it.0)));
-        for (_, writer) in outside {
+        for (_, writer) in &outside {
             start = start.zip(result_bound(kernel, writer, DEPTH)).map(|(a, b)| b.max(a));
         }
         let [(_, writer)] = inside[..] else { return None };
         let inputs = body.outputs_and_inputs(writer).1;
         match (writer.opcode.name, inputs) {
+            // Only the first turn finds another value.
+            ("mov", [it]) if body.literal(it).is_some() && !outside.is_empty() => return Some(2),
             ("mov" | "cvt", _) => {}
             ("add" | "sub", [_, by]) => {
                 step = step.max(magnitude(kernel, by).unwrap_or(LEAST_STEP))
@@ -94,7 +132,7 @@ fn bound(
         (Meaning::Register(it), _) => {
             result_bound(kernel, &body.instructions[uses.definition(it)?], depth.checked_sub(1)?)
         }
-        (Meaning::Special, Some("%tid" | "%ntid" | "%laneid")) => Some(1024),
+        (Meaning::Special, Some("%tid" | "%ntid" | "%laneid")) => Some(USUAL_THREADS),
         _ => magnitude(kernel, operand),
     }
 }

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use smcc_ptx::{Class, LoopId};
 
-use super::Kernel;
 use super::asynchronous::Asynchronous;
 use super::groups::{Group, Groups};
 use super::registers::Registers;
+use super::{Kernel, length};
 use crate::NoYield;
 
 /// The start of a node that resumed threads come to: a loop's head, or a join.
@@ -49,8 +49,16 @@ impl Points {
         long: &[LoopId],
     ) -> (Self, Vec<NoYield>) {
         let (mut stops, mut missed) = (BTreeMap::new(), Vec::new());
-        for &id in long {
+        let mut outer_first = long.to_vec();
+        outer_first.sort_unstable();
+        for id in outer_first {
+            let mut around = kernel.loops.around(kernel.loops.all[id].head);
+            let is_covered = around.any(|it| stops.contains_key(&kernel.loops.all[it].head));
             let chain = match groups.of_loop(id) {
+                // A way into it would keep ptxas from bringing its lanes together again after it.
+                Ok(Group::Thread) if is_covered && length::depends_on_data(kernel, id) => {
+                    Err(NoYield::UnevenInnerLoop)
+                }
                 _ if asynchronous.has_mbarrier(kernel.loops.all[id].head) => {
                     Err(NoYield::BlockState)
                 }

@@ -16,7 +16,7 @@ use super::Kernel;
 use super::length::waits;
 use super::points::offset;
 
-/// The check is some 6 instructions.
+/// The check is some 4 instructions.
 const LEAST_INSTRUCTIONS: usize = 128;
 const MOST_TURNS: usize = 8;
 
