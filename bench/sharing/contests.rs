@@ -27,8 +27,8 @@ const MANY: usize = 2000;
 const FEW_REQUESTS: usize = 6;
 const REQUEST_TOKENS: usize = 32;
 /// The batch jobs that give way by ending their blocks, and those that need yield points.
-const SHORT_BLOCKS: [Work; 3] = [Copy, Triad, Fma];
-const LONG_BLOCKS: [Work; 4] = [Strided, Matmul, Bodies, TensorMatmul];
+pub const SHORT_BLOCKS: [Work; 3] = [Copy, Triad, Fma];
+pub const LONG_BLOCKS: [Work; 4] = [Strided, Matmul, Bodies, TensorMatmul];
 
 pub fn llm(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
     let few = FEW_REQUESTS * REQUEST_TOKENS;

@@ -16,6 +16,7 @@ mod mps;
 mod newcomers;
 mod options;
 mod process;
+mod reclaim;
 mod results;
 mod target;
 mod team;
@@ -49,6 +50,7 @@ fn main() -> Result<ExitCode> {
             Part::Launches => launches::run,
             Part::Bandwidth => bandwidth::run,
             Part::Vacate => vacate::run,
+            Part::Reclaim => reclaim::run,
             Part::YieldCost => yield_cost::run,
             Part::Newcomers => newcomers::run,
         };

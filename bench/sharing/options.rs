@@ -49,6 +49,8 @@ pub enum Part {
     Bandwidth,
     /// How soon a running twin leaves its SMs after a pause or a shrink
     Vacate,
+    /// How soon a latency job has every SM back from each CUDA batch job
+    Reclaim,
     /// What yield points cost while nobody asks for the GPU
     YieldCost,
     /// A latency job's worst request while ten batch jobs start together

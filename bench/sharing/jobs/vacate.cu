@@ -4,11 +4,9 @@
 #include <sys/mman.h>
 
 #include "../../common/kernels.cuh"
-#include "protocol.cuh"
+#include "clocks.cuh"
 
-using Nanoseconds = unsigned long long;
-
-constexpr Nanoseconds kBlockTime = 10'000, kTickingTime = 1'000'000;
+constexpr Nanoseconds kBlockTime = 10'000;
 // The kernel takes 0.1 s on the whole GPU.
 constexpr unsigned kBlocksPerSm = 8 * 10'000;
 constexpr unsigned kGrids = 1024, kSpans = 4096, kSpanBits = 20;
@@ -24,22 +22,6 @@ struct Ends {
   unsigned long long checksum;
 };
 
-__device__ inline Nanoseconds device_nanoseconds() {
-  Nanoseconds time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
-// Returns the time at which it stops. The count of turns bounds it should the timer stand still.
-__device__ inline Nanoseconds spin(Nanoseconds length) {
-  const Nanoseconds begin = device_nanoseconds();
-  Nanoseconds time = begin;
-#pragma unroll 1
-  for (unsigned turn = 0; time - begin < length && turn < 1 << 16; ++turn)
-    time = device_nanoseconds();
-  return time;
-}
-
 __global__ void occupy(Ends* ends) {
   if (threadIdx.x == 0) spin(kBlockTime);
   __syncthreads();
@@ -52,37 +34,6 @@ __global__ void occupy(Ends* ends) {
   atomicMax(&ends->last_of_grid[grid % kGrids], end);
   atomicMax(&ends->last_of_span[(end >> kSpanBits) % kSpans], end);
   atomicAdd(&ends->checksum, scramble(blockIdx.x + 1));
-}
-
-__global__ void tick(volatile Nanoseconds* clock) {
-  for (unsigned turn = 0; turn < kTickingTime / 2000; ++turn) *clock = spin(2000);
-}
-
-// One moment on both clocks.
-struct Moment {
-  long long host, device;
-};
-
-// Keeps the tick that reached the host soonest. Its trip, of about a microsecond, makes every block
-// seem to end that much later.
-Moment compare_clocks(volatile Nanoseconds* clock, cudaStream_t stream) {
-  for (int attempt = 0; attempt < 5; ++attempt) {
-    *clock = 0;
-    tick<<<1, 1, 0, stream>>>(clock);
-    Moment best{};
-    long long seen = 0;
-    int ticks = 0;
-    for (const double deadline = now() + 20e3; ticks < 100 && now() < deadline;) {
-      const long long device = *clock, host = host_nanoseconds();
-      if (device == seen) continue;
-      seen = device;
-      if (ticks++ == 0 || host - device < best.host - best.device) best = {host, device};
-    }
-    finish(stream);
-    if (ticks == 100) return best;
-  }
-  std::fprintf(stderr, "the GPU's clock did not reach the host\n");
-  std::exit(2);
 }
 
 // The word that changes when smcc publishes an order.
@@ -111,19 +62,14 @@ double await_order(const volatile unsigned* signal) {
 }
 
 void report(const Ends& ends, double order, Moment before, Moment after, bool is_right) {
-  // The clocks drift apart by microseconds during one launch.
-  const double rate = 1.0 * (after.host - before.host) / (after.device - before.device);
-  const auto on_host = [&](long long device) {
-    return (before.host + (device - before.device) * rate) / 1e3;
-  };
   std::vector<double> firsts, lasts, spans;
   for (unsigned grid = 0; grid < kGrids; ++grid) {
     if (ends.last_of_grid[grid] == 0) continue;
-    firsts.push_back(on_host(~ends.first_of_grid[grid]));
-    lasts.push_back(on_host(ends.last_of_grid[grid]));
+    firsts.push_back(on_host(~ends.first_of_grid[grid], before, after));
+    lasts.push_back(on_host(ends.last_of_grid[grid], before, after));
   }
   for (Nanoseconds end : ends.last_of_span) {
-    if (end != 0) spans.push_back(on_host(end));
+    if (end != 0) spans.push_back(on_host(end, before, after));
   }
   Reply()
       .number("order", order)

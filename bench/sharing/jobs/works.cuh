@@ -2,6 +2,7 @@
 // H100.
 #pragma once
 
+#include <cuda_pipeline_primitives.h>
 #include <mma.h>
 
 #include <functional>
@@ -105,20 +106,38 @@ struct Bodies : Data {
   }
 };
 
-// 128 by 128 tiles on tensor cores, with 32 by 64 results in each of 8 warps.
+// 128 by 128 tiles on tensor cores, with 32 by 64 results in each of 8 warps. The next 16 terms are
+// copied while these are multiplied.
 struct TensorProduct : Data {
   __device__ void operator()(Place at) const {
     using namespace nvcuda::wmma;
-    const unsigned warp = threadIdx.x / 32;
-    const unsigned row = at.block.y * 128 + warp / 2 * 32, column = at.block.x * 128 + warp % 2 * 64;
+    __shared__ alignas(32) float lefts[2][128][20], rights[2][16][136];
+    const unsigned t = threadIdx.x, top = t / 64 * 32, side = t / 32 % 2 * 64;
+    const unsigned row = at.block.y * 128 + top, column = at.block.x * 128 + side;
+    const auto fetch = [&](unsigned k) {
+      for (unsigned half = 0; half < 2 && k < n; ++half) {
+        const unsigned i = t + 256 * half, x = i % 4 * 4, y = i % 32 * 4;
+        __pipeline_memcpy_async(&lefts[k / 16 % 2][i / 4][x],
+                                a + (at.block.y * 128 + i / 4) * n + k + x, 16);
+        __pipeline_memcpy_async(&rights[k / 16 % 2][i / 32][y],
+                                b + (k + i / 32) * n + at.block.x * 128 + y, 16);
+      }
+      __pipeline_commit();
+    };
     fragment<matrix_a, 16, 16, 8, precision::tf32, row_major> left[2];
     fragment<matrix_b, 16, 16, 8, precision::tf32, row_major> right[4];
     fragment<accumulator, 16, 16, 8, float> sums[8];
     for (auto& it : sums) fill_fragment(it, 0);
-    for (unsigned k = 0; k < n; k += 8) {
-      for (int i = 0; i < 2; ++i) load_matrix_sync(left[i], a + (row + 16 * i) * n + k, n);
-      for (int i = 0; i < 4; ++i) load_matrix_sync(right[i], b + k * n + column + 16 * i, n);
-      for (int i = 0; i < 8; ++i) mma_sync(sums[i], left[i / 4], right[i % 4], sums[i]);
+    fetch(0);
+    for (unsigned k = 0; k < n; k += 16) {
+      __pipeline_wait_prior(0);
+      __syncthreads();
+      fetch(k + 16);
+      for (unsigned stage = k / 16 % 2, j = 0; j < 16; j += 8) {
+        for (int i = 0; i < 2; ++i) load_matrix_sync(left[i], &lefts[stage][top + 16 * i][j], 20);
+        for (int i = 0; i < 4; ++i) load_matrix_sync(right[i], &rights[stage][j][side + 16 * i], 136);
+        for (int i = 0; i < 8; ++i) mma_sync(sums[i], left[i / 4], right[i % 4], sums[i]);
+      }
     }
     for (int i = 0; i < 8; ++i) {
       float* corner = out + (row + i / 4 * 16) * n + column + i % 4 * 16;
