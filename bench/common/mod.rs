@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail, ensure};
 
 pub const SMCC: &str = env!("CARGO_BIN_EXE_smcc");
+pub const YIELD_POINTS: &str = "--smcc-yield-points";
 
 /// The path of a file in `bench/`.
 pub fn source(name: &str) -> PathBuf {

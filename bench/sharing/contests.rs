@@ -7,8 +7,8 @@ use crate::chart;
 use crate::contest::{Contest, Mix};
 use crate::findings::Findings;
 use crate::job::Work::{
-    self, Add, Bodies, Compiled, Copy, Eager, Fma, Gather, Graphed, L2, Matmul, Sgemm, Strided,
-    TensorMatmul, Training, Triad,
+    self, Add, Attention, Bodies, Compiled, Copy, Eager, Fma, Gather, Graphed, L2, Matmul, Sgemm,
+    Strided, TensorMatmul, Training, Triad,
 };
 use crate::machine::Machine;
 use crate::options::Options;
@@ -16,7 +16,7 @@ use crate::results::{Figures, Results};
 use crate::target::Bound::{AtLeast, AtMost};
 use crate::target::Target;
 use crate::team::Arrangement::{self, Smcc, Turns};
-use crate::team::Framework::{self, Cuda, Pytorch};
+use crate::team::Framework::{self, Cuda, Pytorch, Triton};
 use crate::team::Seat;
 
 /// The share of the time that requests take, unless a part says otherwise.
@@ -26,6 +26,7 @@ const CUDA_BUSY: f64 = 0.15;
 const MANY: usize = 2000;
 const FEW_REQUESTS: usize = 6;
 const REQUEST_TOKENS: usize = 32;
+const SHORT_REQUESTS: [Work; 4] = [Sgemm, Add, L2, Gather];
 /// The batch jobs that give way by ending their blocks, and those that need yield points.
 pub const SHORT_BLOCKS: [Work; 3] = [Copy, Triad, Fma];
 pub const LONG_BLOCKS: [Work; 4] = [Strided, Matmul, Bodies, TensorMatmul];
@@ -81,7 +82,7 @@ pub fn busy(machine: &Machine, options: &Options, findings: &mut Findings) -> Re
 pub fn pairs(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
     let mut mixes = Vec::new();
     for batch in options.among(&[&SHORT_BLOCKS[..], &LONG_BLOCKS].concat()) {
-        let latency = options.among(&[Sgemm, Add, L2, Gather]).into_iter();
+        let latency = options.among(&SHORT_REQUESTS).into_iter();
         mixes.extend(latency.map(|it| mix(options, &[it, batch], CUDA_BUSY, MANY)));
     }
     let results = &pair(options, Cuda, mixes.clone()).run(machine, findings)?;
@@ -90,15 +91,20 @@ pub fn pairs(machine: &Machine, options: &Options, findings: &mut Findings) -> R
         mixes: mixes.iter().filter(|it| is_it(&it.works)).collect(),
         slowdown: None,
     };
-    let short = of(|works| SHORT_BLOCKS.contains(&works[1]));
-    let long = of(|works| LONG_BLOCKS.contains(&works[1]));
-    findings.judge([
-        short.tail("beside short blocks").must(AtMost(1.20)).goal(AtMost(1.05)),
-        short.idle("beside short blocks").must(AtLeast(0.88)).goal(AtLeast(0.95)),
-        long.tail("beside long blocks").must(AtMost(1.20)).goal(AtMost(1.05)),
-        long.idle("beside long blocks").must(AtLeast(0.88)).goal(AtLeast(0.95)),
-        of(|works| works[0] == L2).tail("l2").must(AtMost(1.25)).goal(AtMost(1.10)),
-    ]);
+    findings.judge(of(|works| SHORT_BLOCKS.contains(&works[1])).beside("short blocks"));
+    findings.judge(of(|works| LONG_BLOCKS.contains(&works[1])).beside("long blocks"));
+    findings.judge([of(|works| works[0] == L2).tail("l2").must(AtMost(1.25)).goal(AtMost(1.10))]);
+    Ok(())
+}
+
+pub fn attention(machine: &Machine, options: &Options, findings: &mut Findings) -> Result<()> {
+    let latency = options.among(&SHORT_REQUESTS).into_iter();
+    let mixes = Vec::from_iter(latency.map(|it| mix(options, &[it, Attention], CUDA_BUSY, MANY)));
+    let seats = vec![Seat::latency(Cuda, 64), Seat::batch(Triton, 68)];
+    let results =
+        &Contest { seats, ..pair(options, Cuda, mixes.clone()) }.run(machine, findings)?;
+    findings
+        .judge(Rows { results, mixes: mixes.iter().collect(), slowdown: None }.beside("attention"));
     Ok(())
 }
 
@@ -137,6 +143,15 @@ struct Rows<'r> {
 }
 
 impl Rows<'_> {
+    /// The targets for short requests.
+    fn beside(&self, batch: &str) -> [Target; 2] {
+        let name = format!("beside {batch}");
+        [
+            self.tail(&name).must(AtMost(1.20)).goal(AtMost(1.05)),
+            self.idle(&name).must(AtLeast(0.88)).goal(AtLeast(0.95)),
+        ]
+    }
+
     fn median(&self, name: &str) -> Target {
         self.worst(format!("{name}: worst median"), f64::max, |it| it.medians()[0])
     }

@@ -38,7 +38,7 @@ pub fn now() -> f64 {
     time.tv_sec as f64 * SECOND + time.tv_nsec as f64 / 1e3
 }
 
-/// The names in `jobs/works.cuh`, and then those in `jobs/llm.py`.
+/// The names in `jobs/works.cuh`, and then those of `jobs/llm.py` and `jobs/attention.py`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -59,6 +59,7 @@ pub enum Work {
     Graphed,
     Training,
     Compiled,
+    Attention,
 }
 
 #[derive(Deserialize)]

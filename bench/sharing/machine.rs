@@ -11,7 +11,7 @@ use anyhow::Result;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::{SMCC, compile};
+use crate::common::{SMCC, YIELD_POINTS, compile, output};
 use crate::mps::Mps;
 
 /// A program and its arguments.
@@ -36,9 +36,18 @@ impl Machine {
     pub fn compiled(&self, name: &str) -> Result<Program> {
         let program = self.file(name);
         if !program.exists() {
-            compile(&format!("sharing/jobs/{name}.cu"), &program, "--smcc-yield-points")?;
+            compile(&format!("sharing/jobs/{name}.cu"), &program, YIELD_POINTS)?;
         }
         Ok(vec![program.into()])
+    }
+
+    /// smcc, as an assembler.
+    pub fn ptxas(&self) -> Result<PathBuf> {
+        let toolkit = self.file("toolkit");
+        if !toolkit.exists() {
+            output(self.smcc(&["toolkit"]).arg(&toolkit))?;
+        }
+        Ok(toolkit.join("bin/ptxas"))
     }
 
     /// Tenants without MPS have a folder of their own, so that they are no neighbours of the

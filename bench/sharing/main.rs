@@ -46,6 +46,7 @@ fn main() -> Result<ExitCode> {
             Part::Llm => contests::llm,
             Part::Busy => contests::busy,
             Part::Pairs => contests::pairs,
+            Part::Attention => contests::attention,
             Part::Four => contests::four,
             Part::Launches => launches::run,
             Part::Bandwidth => bandwidth::run,

@@ -41,6 +41,8 @@ pub enum Part {
     Busy,
     /// Each CUDA job with short requests beside each CUDA batch job
     Pairs,
+    /// The same jobs beside attention in Triton
+    Attention,
     /// Two latency jobs and two batch jobs at once
     Four,
     /// What smcc adds to a short launch

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use strum::{Display, VariantArray, VariantNames};
 
-use crate::common::source;
+use crate::common::{YIELD_POINTS, source};
 use crate::job::Job;
 use crate::machine::{Machine, Program};
 
@@ -40,6 +40,7 @@ pub enum Class {
 pub enum Framework {
     Cuda,
     Pytorch,
+    Triton,
 }
 
 /// A job's place on the GPU, with the SMs of its green context. In a list, latency jobs come first,
@@ -61,12 +62,15 @@ impl Seat {
     }
 
     fn program(self, machine: &Machine) -> Result<Program> {
-        let role = match (self.framework, self.class) {
+        let (script, role) = match (self.framework, self.class) {
             (Framework::Cuda, _) => return machine.compiled("job"),
-            (Framework::Pytorch, Class::Latency) => "decoder",
-            (Framework::Pytorch, Class::Batch) => "trainer",
+            (Framework::Pytorch, Class::Latency) => ("llm", Some("decoder")),
+            (Framework::Pytorch, Class::Batch) => ("llm", Some("trainer")),
+            (Framework::Triton, _) => ("attention", None),
         };
-        Ok(vec!["python3".into(), "-B".into(), source("sharing/jobs/llm.py").into(), role.into()])
+        let script = source(&format!("sharing/jobs/{script}.py"));
+        let words = ["python3".into(), "-B".into(), script.into()];
+        Ok(words.into_iter().chain(role.map(Into::into)).collect())
     }
 }
 
@@ -108,6 +112,9 @@ impl Arrangement {
             }
             false => machine.plainly(&program),
         };
+        if seat.framework == Framework::Triton {
+            command.env("TRITON_PTXAS_PATH", machine.ptxas()?).env("PTXAS_OPTIONS", YIELD_POINTS);
+        }
         match (self, class) {
             (Self::Slices | Self::Turns, _) => machine.leave_mps(&mut command),
             (Self::Green, _) => _ = command.args(["green", &skipped.to_string(), &sms.to_string()]),

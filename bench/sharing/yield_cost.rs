@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::common::{Timing, compile, geometric_mean, output, quantile};
+use crate::common::{Timing, YIELD_POINTS, compile, geometric_mean, output, quantile};
 use crate::findings::Findings;
 use crate::job::Job;
 use crate::machine::Machine;
@@ -18,7 +18,7 @@ const KERNELS: &str = "strided_axpy,scalar_product,escape,sgemm,sparse_product";
 pub fn run(machine: &Machine, _: &Options, findings: &mut Findings) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let program = [folder.path().join("bench").into(), KERNELS.into()];
-    compile("kernels/bench.cu", &folder.path().join("bench"), "--smcc-yield-points")?;
+    compile("kernels/bench.cu", &folder.path().join("bench"), YIELD_POINTS)?;
     let alone = Timing::read(&output(&mut machine.plainly(&program))?)?;
     let idle = machine.as_tenant("idle", &["--class", "latency"], &machine.compiled("job")?);
     let neighbour = Job::start("idle", idle)?;

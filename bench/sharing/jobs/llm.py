@@ -3,34 +3,16 @@
 llm.py decoder|trainer [priority | green SKIPPED SMS]
 """
 
-import json
 import math
 import sys
-import time
-from pathlib import Path
-from typing import Protocol
 
 import torch
 from decoder import CONTEXT, Decoder
-
-sys.path += [str(Path(__file__).parents[2] / it) for it in ("common", "training")]
-import train
+from protocol import now, take_commands, train
 
 REQUEST_TOKENS = 32
 # Requests start from these tokens in turn, so that none can pass on what the last one left.
 PROMPTS = (1, 2)
-
-
-def now() -> float:
-    return time.monotonic_ns() / 1e3
-
-
-class Work(Protocol):
-    def load(self, name: str) -> None: ...
-    def run(self) -> list[float]:
-        """Does one request or step. Returns when each part of it ended."""
-
-    def check(self) -> dict[str, object]: ...
 
 
 class Decoding:
@@ -104,50 +86,12 @@ class Training:
         return {"is_right": is_right, "values": self.losses if is_right else []}
 
 
-def serve(work: Work, deadline: float, arrivals: list[float]) -> dict[str, object]:
-    begins, parts = [], []
-    for arrival in arrivals:
-        while now() < arrival:
-            pass
-        if now() > deadline:
-            break
-        begins.append(now())
-        parts.append(work.run())
-    return {"begins": begins, "ends": [it[-1] for it in parts], "parts": parts}
-
-
-def repeat(work: Work, deadline: float) -> dict[str, object]:
-    marks = [now()]
-    while now() < deadline:
-        marks += work.run()
-    return {"marks": marks}
-
-
-def obey(work: Work, words: list[str]) -> dict[str, object]:
-    match words:
-        case ["load", name]:
-            work.load(name)
-            return {"bytes": 0}
-        case ["serve", deadline, *arrivals]:
-            return serve(work, float(deadline), [float(it) for it in arrivals])
-        case ["repeat", deadline]:
-            return repeat(work, float(deadline))
-        case ["check"]:
-            return work.check()
-    raise ValueError(f"cannot obey {words}")
-
-
 def main() -> None:
     role, *way = sys.argv[1:]
     torch.manual_seed(1)
     if role == "trainer":
         train.make_deterministic()
-    with torch.cuda.stream(train.stream_for(way)):
-        work: Work = Decoding() if role == "decoder" else Training()
-        torch.cuda.synchronize()
-        print("{}", flush=True)
-        for line in sys.stdin:
-            print(json.dumps(obey(work, line.split())), flush=True)
+    take_commands(Decoding if role == "decoder" else Training, way)
 
 
 if __name__ == "__main__":
