@@ -20,6 +20,7 @@ mod gpu;
 mod guest;
 mod hooks;
 mod injection;
+mod interleaving;
 mod interpreter;
 mod ir;
 mod layers;

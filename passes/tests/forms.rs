@@ -6,7 +6,9 @@ use smcc_passes::partition::{self, Options};
 /// Returns the traits in the companion's name, any obstacle, and whether the twin looks ahead.
 fn verdict(statements: &str) -> String {
     let source = format!(
-        ".version 8.0 .target sm_90 .address_size 64 .shared .b32 flag; .entry k(.param .u64 in) {{
+        ".version 8.0 .target sm_90 .address_size 64
+        .shared .b32 flag, medium[2000], large[4000]; .extern .shared .b32 dynamic[];
+        .entry k(.param .u64 in) {{
         .reg .b32 t, x, size, a, b, c; .reg .b64 in1, at; .reg .f32 f, g, h; .reg .pred p, q;
         mov.u32 t, %tid.x; mov.u32 x, %ctaid.x; mov.u32 size, %ntid.x;
         ld.param.u64 in1, [in]; mad.wide.u32 at, x, 4, in1;
@@ -37,7 +39,7 @@ fn a_barrier_needs_the_whole_block_to_agree() {
         ("setp.eq.u32 p, x, 3;", "loop1"),
         ("setp.eq.u32 p, t, 3;", no),
         ("setp.ge.u32 p, t, 64;", no),
-        ("ld.global.nc.u32 a, [at]; setp.eq.u32 p, a, 0;", "loop1 ahead"),
+        ("ld.global.nc.u32 a, [at]; setp.eq.u32 p, a, 0;", "loop4"),
         ("ld.global.u32 a, [at]; setp.eq.u32 p, a, 0;", no),
         ("ld.shared.u32 a, [flag]; setp.eq.u32 p, a, 0;", no),
         ("setp.eq.u32 q, t, 3; bar.red.or.pred p, 0, q;", "loop1"),
@@ -96,7 +98,7 @@ fn a_loop_that_looks_for_other_blocks_writes_polls() {
         ("multimem.ld_reduce.acquire.sys.global.add.u32 a, [at];", "single_polls block_state"),
         ("ld.volatile.shared.u32 a, [flag];", "loop1"),
         ("fence.proxy.async.shared::cta; ld.shared.u32 a, [flag];", "loop1"),
-        ("atom.global.add.u32 b, [at], 1; ld.global.u32 a, [at];", "loop1"),
+        ("atom.global.add.u32 b, [at], 1; ld.global.u32 a, [at];", "loop2"),
     ];
     check(&cases, |look| format!("again: {look} setp.eq.u32 p, a, 0; @p bra again;"));
 }
@@ -112,7 +114,7 @@ fn a_load_moves_ahead_only_if_nothing_before_it_matters() {
         ("ld.shared.u32 b, [flag]; setp.eq.u32 p, b, 0; @p bra out;", "loop1"),
         ("add.u64 at, at, 4;", "loop1"),
     ];
-    check(&cases, |before| format!("{before} ld.global.u32 a, [at]; st.shared.u32 [flag], a;"));
+    check(&cases, |before| format!("{before} ld.global.u32 a, [at]; st.shared.u32 [large], a;"));
 }
 
 #[test]
@@ -126,6 +128,71 @@ fn blocks_do_not_overlap_where_that_could_change_a_result() {
         ("mov.u32 a, %warpid;", "loop1"),
     ];
     check(&cases, |work| format!("ld.global.f32 f, [at]; {work} st.global.f32 [at], h;"));
+}
+
+#[test]
+fn each_interleaved_block_needs_shared_memory_of_its_own() {
+    let cases = [
+        ("st.shared.u32 [flag], a;", "loop4"),
+        (".shared .b32 own; st.shared.u32 [own], a;", "loop4"),
+        ("st.shared.u32 [medium], a;", "loop3"),
+        ("st.shared.u32 [large], a;", "loop1 ahead"),
+        ("st.shared.u32 [dynamic], a;", "loop1 ahead"),
+        ("st.shared.u32 [flag], a; { .shared .b32 flag; st.shared.u32 [flag], a; }", "loop1 ahead"),
+        (".local .b32 own; st.local.u32 [own], a;", "loop1 ahead"),
+        ("st.volatile.shared.u32 [flag], a; ld.volatile.shared.u32 b, [flag];", "loop1 ahead"),
+    ];
+    check(&cases, |it| format!("ld.global.u32 a, [at]; {it}"));
+}
+
+#[test]
+fn a_loop_is_interleaved_if_it_waits_and_its_threads_meet_in_the_same_turn() {
+    let (load, shuffle) = ("ld.global.u32 b, [at];", "shfl.sync.bfly.b32 c, t, 1, 31, -1;");
+    let again = "setp.lt.u32 q, a, t; @q bra more;";
+    let cases = [
+        (&*format!("{load} {again}"), "loop2"),
+        ("bar.sync 0;", "loop2"),
+        (shuffle, "loop1 ahead"),
+        (&load.repeat(3), "loop1 ahead"),
+        (&format!("{load} {shuffle}"), "loop2"),
+        (&format!("{load} setp.ge.u32 q, t, 32; @!q {shuffle} bar.sync 0;"), "loop2_warps"),
+        (&format!("{load} setp.ge.u32 q, t, 16; @!q {shuffle} bar.sync 0;"), "loop1 ahead"),
+        // Each thread meets the others equally often, but after turns of its own.
+        (&format!("{load} {again} bar.sync 0;"), "loop1 ahead"),
+        (&format!("{load} {again} {shuffle}"), "loop1 ahead"),
+        (&format!("{load} activemask.b32 c;"), "loop1 ahead"),
+        (&format!("{{ $smcc_probe_begin: {load} $smcc_probe_end: }}"), "loop1 ahead"),
+    ];
+    check(&cases, |turn| {
+        format!(
+            "ld.global.f32 f, [at]; mov.u32 a, 0; mov.u32 size, 0; more: add.u32 a, a, 1; {turn}
+            add.u32 size, size, 1; setp.lt.u32 p, size, x; @p bra more;"
+        )
+    });
+}
+
+#[test]
+fn a_worker_claims_little_where_the_data_decide_the_length_of_a_block() {
+    let is_limited = |step: &str| {
+        let source = format!(
+            ".version 8.0 .target sm_90 .address_size 64 .entry k(.param .u32 n) {{
+            .reg .b32 i, size; .reg .pred p; ld.param.u32 size, [n]; mov.u32 i, %ctaid.x;
+            more: {step} setp.lt.u32 p, i, size; @p bra more; }}"
+        );
+        let twin = partition::run(&source, Options::default()).unwrap().additions.concat();
+        twin.contains("min.u32 \t%smcc_a, %smcc_a, 2;")
+    };
+    let steps = ["mad.lo.u32 i, size, 2, i;", "mad.lo.u32 i, i, i, 3;", "ld.global.u32 i, [i];"];
+    assert_eq!(steps.map(is_limited), [false, true, true]);
+}
+
+#[test]
+fn interleaving_hides_no_constant_from_an_approximate_operation() {
+    let cases = [
+        ("mov.f32 g, 0f40400000;", "loop4"),
+        ("mov.f32 g, 0f3F800000; mov.f32 g, 0f40400000;", "loop1 ahead"),
+    ];
+    check(&cases, |set| format!("ld.global.f32 f, [at]; {set} ex2.approx.f32 h, g;"));
 }
 
 #[test]

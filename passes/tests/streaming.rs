@@ -184,9 +184,12 @@ fn of_two_branches_the_heavier_counts() {
 #[test]
 fn a_loop_counts_once_in_each_node() {
     let copy = "ld.global.u32 a, [own]; st.global.u32 [own], a;";
+    let copy = format!("{copy} {FENCE}");
     check_meter(&[
         (&format!("more: {copy} add.u64 own, own, 4096; @p bra more;"), "+8"),
         (&format!("more: {copy} @!p bra out; {copy} @p bra more;"), "+8 +8"),
+        // Each of two interleaved blocks counts its own turns.
+        ("more: ld.global.u32 a, [own]; @p bra more;", "+4 +4"),
         // Unrolled, with a remainder that need not run.
         (&format!("more: {copy} {copy} @p bra more; @p bra out; {copy}"), "+16 +8"),
         // The first load moves ahead, and its bytes stay with its block.

@@ -17,6 +17,16 @@ pub struct Kernel {
     pub shared_bytes: u32,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    /// Two in five of these are light.
+    Mixed,
+    /// Few statements, no call, and a load in each loop: most can be interleaved.
+    Light,
+    /// Most loops go by a parameter, and so get yield points.
+    LongLoops,
+}
+
 /// The largest group of threads that is sure to take the same path.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
@@ -35,11 +45,9 @@ struct Writer {
     leaves: Group,
     /// The largest group that may synchronise.
     meets: Group,
-    /// Whether to keep to what can be interleaved: few statements, and no loop or call.
-    is_small: bool,
+    is_light: bool,
     has_reals: bool,
     has_tile: bool,
-    /// Whether most loops go by a parameter, and so get yield points.
     has_long_loops: bool,
 }
 
@@ -52,26 +60,28 @@ macro_rules! one_of {
 }
 
 impl Kernel {
-    pub fn new(seed: u64, has_long_loops: bool) -> Self {
+    pub fn new(seed: u64, family: Family) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (grid, block) = (Shape::grid(&mut rng), Shape::block(&mut rng));
-        Self::shaped(seed, rng, [grid, block], has_long_loops)
+        Self::shaped(seed, rng, [grid, block], family)
     }
 
     /// One that the interpreter can run.
-    pub fn small(seed: u64, has_long_loops: bool) -> Self {
+    pub fn small(seed: u64, family: Family) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let grid = Shape([rng.u32(2..6), rng.u32(1..3), 1]);
+        let grid =
+            Shape([rng.u32(2..if family == Family::Light { 12 } else { 6 }), rng.u32(1..3), 1]);
         let mut blocks = std::iter::repeat_with(|| Shape::block(&mut rng));
         let block = blocks.find(|it| it.count() <= 100).unwrap();
-        Self::shaped(seed, rng, [grid, block], has_long_loops)
+        Self::shaped(seed, rng, [grid, block], family)
     }
 
-    fn shaped(seed: u64, mut rng: Rng, [grid, block]: [Shape; 2], has_long_loops: bool) -> Self {
-        let is_small = rng.u32(..10) < 3 && !has_long_loops;
-        let meets = if is_small { Lane } else { rng.choice([Warp, Block]).unwrap() };
-        let leaves = if is_small { Lane } else { rng.choice([Lane, Warp, Block]).unwrap() };
-        let (has_reals, is_dynamic) = (rng.bool(), meets == Block && rng.u32(..4) == 0);
+    fn shaped(seed: u64, mut rng: Rng, [grid, block]: [Shape; 2], family: Family) -> Self {
+        let is_light = rng.u32(..10) < 4 && family == Family::Mixed || family == Family::Light;
+        let meets = rng.choice(&[Lane, Warp, Block][usize::from(!is_light)..]).copied().unwrap();
+        let leaves = if is_light { meets } else { rng.choice([Lane, Warp, Block]).unwrap() };
+        let has_reals = rng.bool() && !(is_light && rng.bool());
+        let is_dynamic = meets == Block && rng.u32(..4) == 0 && !is_light;
         let qualifier = if rng.bool() { ", __restrict__" } else { "" };
         let writer = Writer {
             rng,
@@ -79,10 +89,10 @@ impl Kernel {
             block,
             leaves,
             meets,
-            is_small,
+            is_light,
             has_reals,
             has_tile: false,
-            has_long_loops,
+            has_long_loops: family == Family::LongLoops,
         };
         let name = format!("k{seed}");
         let source = format!("KERNEL({name}{qualifier}) {}\n", braced(&writer.body(is_dynamic)));
@@ -113,7 +123,7 @@ impl Writer {
             lines.push("tile[t] = u;\n__syncthreads();".to_owned());
             (self.leaves, self.has_tile) = (leaves, true);
         }
-        let (count, depth) = if self.is_small { (2..4, 1) } else { (3..7, 2) };
+        let (count, depth) = (if self.is_light { 2..4 } else { 3..7 }, 2);
         lines.extend((0..self.rng.u32(count)).map(|_| self.statement(Block, depth)));
         if self.has_long_loops {
             let at = lines.len() - self.rng.usize(..3);
@@ -134,21 +144,21 @@ impl Writer {
         loop {
             return match self.rng.u32(..24) {
                 0..3 if depth > 0 => self.branch(group, depth - 1),
-                3..6 if depth > 0 && !self.is_small => self.repeat(group, depth - 1),
+                3..6 if depth > 0 => self.repeat(group, depth - 1),
                 6..9 if group >= self.leaves => self.exit(group),
                 9..11 => self.load(),
                 11..13 => self.store(),
                 13..17 if self.has_reals => self.real(group, depth),
                 17..20 if meets >= Warp => self.collective(depth),
                 20..23 if meets == Block => self.barrier(),
-                23 if !self.is_small => one_of!(self: "u = with_block(u);", "u += with_grid(u);"),
+                23 if !self.is_light => one_of!(self: "u = with_block(u);", "u += with_grid(u);"),
                 _ => continue,
             };
         }
     }
 
     fn compound(&mut self, group: Group, depth: u32) -> String {
-        let count = if self.is_small { 1 } else { self.rng.u32(1..3) };
+        let count = self.rng.u32(1..3);
         braced(&Vec::from_iter((0..count).map(|_| self.statement(group, depth))).join("\n"))
     }
 
@@ -202,7 +212,17 @@ impl Writer {
         }
         // Unrolling would multiply the time to compile. A key may change, but the bound holds.
         let head = one_of!(self: "j = {key} % 4; j > 0; --j", "j = 0; j < {key} % 5; ++j");
+        let body = match self.is_light {
+            true => braced(&format!("{}{body}\nfold(u, in[i + j]);", self.jump(group))),
+            false => body,
+        };
         format!("#pragma unroll 1\nfor (unsigned {head}) {body}")
+    }
+
+    /// Sometimes, a way out of a turn.
+    fn jump(&mut self, group: Group) -> String {
+        let test = self.condition(group);
+        one_of!(self: "", "", "if ({test}) break;\n", "if ({test}) continue;\n")
     }
 
     /// Returns are bare: threads that had more to do would not have exited when the others meet.
@@ -280,8 +300,8 @@ impl Writer {
         let k = self.rng.u32(1..32);
         let is_whole = self.leaves > Lane && self.block.count().is_multiple_of(32);
         let value = match self.rng.u32(..16) {
-            0 => "with_vote(u)".to_owned(),
-            1..6 => {
+            0 if !self.is_light => "with_vote(u)".to_owned(),
+            0..6 => {
                 one_of!(self: "__ballot_sync(kAll, u >> {k} & 1)", "__any_sync(kAll, u < 1 << 27)")
             }
             _ if is_whole => one_of!(self:
@@ -306,6 +326,7 @@ impl Writer {
             2 if self.leaves == Block => format!(
                 "out[i] += u;\n__syncthreads();\nfold(u, reread(alias + (i - t + {other})));\n__syncthreads();"
             ),
+            _ if self.is_light => "__syncthreads();".to_owned(),
             _ => one_of!(self: "__syncthreads();", "fold(u, __syncthreads_count(u >> 11 & 1));"),
         }
     }

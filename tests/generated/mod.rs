@@ -9,7 +9,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use serde_json::Value;
 
-pub use self::kernel::Kernel;
+pub use self::kernel::{Family, Kernel};
 use self::shape::Shape;
 use crate::interpreter::{Memory, POISON};
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
@@ -38,10 +38,9 @@ struct Batch {
 
 impl Batch {
     fn build(seeds: Range<u64>, flags: &str) -> Self {
-        let (folder, kernels) = (
-            Folder::new(),
-            Vec::from_iter(seeds.map(|it| Kernel::new(it, flags.contains(YIELD_POINTS)))),
-        );
+        let family = if flags.contains(YIELD_POINTS) { Family::LongLoops } else { Family::Mixed };
+        let (folder, kernels) =
+            (Folder::new(), Vec::from_iter(seeds.map(|it| Kernel::new(it, family))));
         let (mut sources, mut runs) = (String::new(), String::new());
         for kernel @ Kernel { name, source, .. } in &kernels {
             sources += source;

@@ -25,7 +25,8 @@ pub fn assemble(ptx: &str, flags: &str) -> BTreeMap<String, Vec<u8>> {
     cubin.sections().filter_map(code).collect()
 }
 
-/// All of a companion's name that a probe must not change. A probe may keep it from interleaving.
+/// All of a companion's name that a probe must not add to. A probe may keep it from interleaving,
+/// and so from needing whole warps.
 fn traits(made: &Instrumented, kernel: &str) -> Result<[bool; 3], Companion> {
     let remark = made.remarks.iter().find(|it| it.kernel == kernel).unwrap();
     match Companion::parse(&remark.companion).unwrap().1 {
@@ -44,7 +45,9 @@ fn check(name: &str, ptx: &str, probes: &[Probe], flags: &str) -> Vec<String> {
     for (kernel, copy) in
         made.manifest.kernels.iter().flat_map(|it| Some((&it.kernel, it.entry.as_ref().ok()?)))
     {
-        assert_eq!(traits(&made, copy), traits(&made, kernel), "{name}: {kernel}");
+        let [probed, plain] = [copy, kernel].map(|it| traits(&made, it));
+        let eased = plain.map(|[is_single, polls, _]| [is_single, polls, false]);
+        assert!(probed == plain || probed == eased, "{name}: {kernel}: {probed:?}, {plain:?}");
     }
 
     let (detached, mut manifest) = (detach::run(&made.text).unwrap(), made.manifest);

@@ -13,7 +13,7 @@ use super::assembler::assemble;
 use super::known::{self, KINDS, KNOWN, Known, LIMIT};
 use super::rig::{Call, KERNEL, LAUNCH, Rig, Seen};
 use super::{compile, instrument, load};
-use crate::generated::{self, Kernel};
+use crate::generated::{self, Family, Kernel};
 use crate::interpreter::{Deed, Event};
 use crate::support::{Folder, fixture};
 
@@ -255,7 +255,7 @@ fn a_program_that_runs_alone_is_a_kernel() {
 #[test]
 fn totals_are_exact_on_generated_kernels() {
     let (folder, kernels) =
-        (Folder::new(), Vec::from_iter((0..24).map(|it| Kernel::small(it, false))));
+        (Folder::new(), Vec::from_iter((0..24).map(|it| Kernel::small(it, Family::Mixed))));
     folder.write("kernels.cu", generated::source(&kernels));
     let probes = [load("totals")];
     let made = instrument(&compile(&folder.path("kernels.cu"), "-arch=sm_90 -lineinfo"), &probes);

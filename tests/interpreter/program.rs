@@ -67,7 +67,9 @@ impl<'t> Program<'t> {
             _ => return,
         };
         match space {
-            Space::Shared => self.shared.map(address, vec![POISON; bytes as usize]),
+            Space::Shared if self.shared.at(address, bytes as usize).is_none() => {
+                self.shared.map(address, vec![POISON; bytes as usize])
+            }
             Space::Constant => memory.map(self.bank + address, self.contents(text, variable)),
             _ => {}
         }

@@ -151,7 +151,8 @@ impl<'t> Decoder<'_, 't> {
         let (body, terms) = (self.body, self.body.terms(std::slice::from_ref(operand)));
         match (operand.shape, body.base_and_offset(operand)) {
             (Shape::Address | Shape::Expression, Some((base, offset))) => {
-                vec![(self.value(&base), literal(offset).unwrap_or(0))]
+                let offset = offset.split('+').filter_map(literal).fold(0, u64::wrapping_add);
+                vec![(self.value(&base), offset)]
             }
             _ => terms.iter().map(|it| (self.value(it), 0)).collect(),
         }

@@ -18,7 +18,7 @@ use smcc_abi::yielding;
 
 pub use self::gpu::with_random_holds;
 use self::rig::{Counts, Rewritten, Rig, Subject};
-use crate::generated::{self, Kernel};
+use crate::generated::{self, Family, Kernel};
 use crate::hooks::compile;
 use crate::interpreter::Gpu;
 use crate::protocol::host::{CONTROL, Host, TAKEN, TARGETS, TICKETS};
@@ -73,7 +73,7 @@ fn each_kind_of_loop_gives_the_originals_bits() {
 /// Gives the suspensions of each kernel that has had any. It tries a few launches for that.
 fn explore_generated(seeds: Range<u64>) -> Vec<u32> {
     let (folder, kernels) =
-        (Folder::new(), Vec::from_iter(seeds.map(|it| Kernel::small(it, true))));
+        (Folder::new(), Vec::from_iter(seeds.map(|it| Kernel::small(it, Family::LongLoops))));
     folder.write("kernels.cu", generated::source(&kernels));
     let module = Rewritten::new(&compile(&folder.path("kernels.cu"), "-arch=sm_90"));
     let rig = Rig::new(&module);

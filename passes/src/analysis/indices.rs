@@ -30,3 +30,8 @@ pub(crate) fn stand_in(special: &str) -> Option<&'static str> {
 pub(crate) fn is_derived(special: &str) -> bool {
     DERIVED.iter().any(|(name, _)| *name == special)
 }
+
+/// Whether a special register is a thread's or a block's index, or the size of a block or a grid.
+pub(crate) fn is_index(special: &str) -> bool {
+    stand_in(special).is_some() || special.contains("tid.")
+}

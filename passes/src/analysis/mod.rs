@@ -8,3 +8,4 @@ pub(crate) mod occupancy;
 pub(crate) mod optix;
 pub(crate) mod parking;
 pub(crate) mod probe_code;
+pub(crate) mod turns;

@@ -181,6 +181,15 @@ pub(crate) fn varying_registers(body: &Body<'_>, uses: &Uses) -> Vec<bool> {
     })
 }
 
+/// The registers that depend only on literals, and are the operand or the divisor of an approximate
+/// operation. ptxas works that out exactly if it knows their value, so a copy must not hide it.
+pub(crate) fn constant_operands(body: &Body<'_>, uses: &Uses) -> Vec<Register> {
+    let varies = std::cell::LazyCell::new(|| varying_registers(body, uses));
+    let approximate = body.instructions.iter().filter(|it| it.opcode.has_any(&["approx", "full"]));
+    let operands = approximate.filter_map(|it| body.inputs(it).last()?.register());
+    operands.filter(|it| !varies[it.index()]).collect()
+}
+
 pub(super) fn keeps_magnitude(instruction: &Instruction<'_>) -> bool {
     matches!(instruction.opcode.name, "mov" | "neg" | "abs")
 }

@@ -27,6 +27,7 @@ code! {
     CLUSTER_INDICES: "cluster_indices",
     STEP_BLOCKS: "step_blocks",
     ISSUE_LOADS: "issue_loads",
+    LIMIT_CHUNK: "limit_chunk",
     YIELDING_WORKER: "yielding/worker",
     POLL: "yielding/paced_poll",
     FIND_SLOT: "yielding/find_slot",

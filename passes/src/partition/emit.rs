@@ -93,8 +93,10 @@ pub(super) fn twin(
     };
     expand(template, &mut text, &|hole, text| match (hole, plan.twin.form) {
         ("step", Form::Single) => one_block(None, text),
-        ("step", Form::Loop { width: 1 }) => one_block(Some("bra $smcc_done"), text),
-        ("step", Form::Loop { width }) => interleave::step(body, plan, width, text),
+        ("step", Form::Loop { .. }) => match &plan.interleaving {
+            Some(interleaving) => interleave::step(body, plan, interleaving, text),
+            None => one_block(Some("bra $smcc_done"), text),
+        },
         ("claim a block", _) if plan.twin.clusters => *text += &device::CLAIM_CLUSTER,
         ("claim a block", _) => *text += &device::CLAIM_BLOCK,
         ("first loads", _) => lookahead.iter().for_each(|it| it.start(text)),
@@ -103,6 +105,8 @@ pub(super) fn twin(
             plan.hints.prepare(text);
             plan.meter.prepare(text);
         }
+        ("limit uneven chunks", _) if plan.is_uneven => *text += &device::LIMIT_CHUNK,
+        ("limit uneven chunks", _) => {}
         ("bytes moved", _) => plan.meter.read(text),
         ("between blocks", _) => separate_blocks(plan, text),
         _ => unreachable!("the device code has no hole named {hole}"),

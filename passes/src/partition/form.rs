@@ -4,14 +4,15 @@ use smcc_abi::companion::{Decline, Form, Twin};
 use smcc_abi::dispatch::Dispatch;
 use smcc_ptx::{Body, FlowGraph, Function, Module, Rows};
 
+use super::accesses;
+use super::interleave::Interleaving;
 use super::mailbox::Mailbox;
 use super::meter::Meter;
 use super::plan::Plan;
 use super::streaming::Hints;
-use super::{accesses, interleave};
 use crate::analysis::facts::{self, Facts, Survey};
 use crate::analysis::footprint::Footprint;
-use crate::analysis::{joins, parking};
+use crate::analysis::{joins, parking, turns};
 use crate::contraction::Pins;
 use crate::{Obstacle, Outcome, cloning};
 
@@ -32,14 +33,15 @@ const CLUSTER_DIRECTIVES: [&str; 3] = [".explicitcluster", ".reqnctapercluster",
 pub(super) fn choose<'m>(
     survey: &'m Survey<'m>,
     kernel: &Function<'_>,
-    body: &Body<'_>,
+    body: &'m Body<'m>,
 ) -> Result<Plan<'m>, Decline> {
     let (own, each) = survey.of_body(body);
     let callees = survey.of_callees(body);
     let facts = own | callees;
     check(survey.module, kernel, facts)?;
     let reachable = survey.calls.reachable_from(body);
-    let mailbox = Mailbox::place(&Footprint::new(survey, body, &reachable), facts)?;
+    let footprint = Footprint::new(survey, body, &reachable);
+    let mailbox = Mailbox::place(&footprint, facts)?;
 
     let graph = FlowGraph::new(body);
     let polls = facts::polls(&graph, &each, callees);
@@ -54,11 +56,12 @@ pub(super) fn choose<'m>(
         Some(obstacle) => Err(obstacle),
         None => parking::check(kernel, body, &graph),
     };
-    let may_interleave = rows.is_ok() && may_overlap && !graph.cyclic_nodes().contains(&true);
-    let width = if may_interleave { interleave::width(body, &graph, facts) } else { 1 };
+    let interleave = |rows| Interleaving::find((kernel, body), &graph, facts, &footprint, rows);
+    let interleaving = rows.ok().filter(|_| may_overlap).and_then(interleave);
+    let (width, rows) = interleaving.as_ref().map_or((1, rows), |it| (it.width, Ok(it.rows)));
     let (form, outcome) = match rows {
         Err(reason) => (Form::Single, Outcome::Single { reason }),
-        // A twin that interleaves has no branches.
+        // No warp parts in a twin that interleaves.
         Ok(_) if width == 1 && joins::has_shared_join(&graph) => {
             (Form::Single, Outcome::Single { reason: Obstacle::SharedJoin })
         }
@@ -71,7 +74,21 @@ pub(super) fn choose<'m>(
     let accesses = if form == Form::Single { Vec::new() } else { accesses::find(body) };
     let hints = Hints::new(survey.module, body, &accesses);
     let meter = Meter::new(&graph, &accesses);
-    Ok(Plan { twin, outcome, facts, reachable, graph, may_overlap, mailbox, hints, meter, pins })
+    let is_uneven = form != Form::Single && turns::are_uneven(body, &graph);
+    Ok(Plan {
+        twin,
+        outcome,
+        facts,
+        reachable,
+        graph,
+        may_overlap,
+        is_uneven,
+        interleaving,
+        mailbox,
+        hints,
+        meter,
+        pins,
+    })
 }
 
 fn check(module: &Module<'_>, kernel: &Function<'_>, facts: Facts) -> Result<(), Decline> {

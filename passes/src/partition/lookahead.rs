@@ -1,6 +1,6 @@
 //! Starts the next block's first loads before the present block's work.
 //!
-//! Blocks that use shared memory cannot be interleaved, since each needs all of it. But most of
+//! Blocks that are long, or use much shared memory, are not interleaved. But most of
 //! them begin by loading from addresses that depend only on their indices, and then wait. Blocks
 //! run in no promised order, so the next may as well have begun already:
 //!
@@ -19,9 +19,10 @@
 use smcc_ptx::{Body, Class, Edits, Instruction, Meaning, Register, Space};
 
 use super::plan::Plan;
-use super::predicated::{self, Block, Source};
+use super::predicated::{self, Block, SharedVariables, Source};
 use super::streaming::Hints;
 use crate::analysis::indices;
+use crate::template::emit;
 
 /// A kernel that loads more has enough in flight already.
 const MAX_WORDS: u64 = 8;
@@ -116,16 +117,21 @@ impl<'l> Lookahead<'l> {
 
     fn load(&self, index: u32, text: &mut String) {
         let Source { body, graph, .. } = self.source;
-        let block = Block { source: &self.source, hints: self.hints, index };
+        let shared = &SharedVariables::default();
+        let block =
+            Block { source: &self.source, hints: self.hints, shared, is_common: &[], index };
         let needed =
             |node: usize| graph.nodes[node].instructions.clone().filter(|&at| self.is_needed[at]);
         *text += "\t{\n\tmov.u32 \t%smcc_first_x, %smcc_block_x;\n";
         *text += "\tsub.u32 \t%smcc_count, %smcc_stop, %smcc_block_x;\n";
         let instructions = self.nodes.iter().flat_map(|&node| needed(node));
-        block.begin(&self.nodes, instructions.map(|at| &body.instructions[at]), text);
+        block.begin(instructions.map(|at| &body.instructions[at]), text);
+        self.nodes[1..].iter().for_each(|&it| emit!(text, "mov.pred \t{}, 0;", block.reaches(it)));
         for &node in &self.nodes {
+            let reaches = &*block.reaches(node);
             for at in needed(node) {
-                block.instruction(node, at, text);
+                let is_free = self.source.is_free(&body.instructions[at]);
+                block.instruction(at, Some(reaches).filter(|_| !is_free), text);
                 for register in
                     body.writes(&body.instructions[at]).filter(|_| self.loads.contains(&at))
                 {
@@ -136,15 +142,19 @@ impl<'l> Lookahead<'l> {
                     );
                 }
             }
-            block.leave(node, |successor| self.nodes.contains(&successor), text);
+            block.leave(
+                node,
+                reaches,
+                |it| self.nodes.contains(&it).then(|| block.reaches(it)),
+                text,
+            );
         }
         *text += "\t}\n";
     }
 }
 
-/// The untyped type of a register's size, since `mov` does not take every type.
-fn bits(body: &Body<'_>, register: Register) -> String {
-    format!(".b{}", 8 * body.declaration(register).bytes)
+fn bits(body: &Body<'_>, register: Register) -> &'static str {
+    predicated::untyped(body, register).expect("a load moves only if `mov` takes its results")
 }
 
 fn value_name(load: usize, register: Register) -> String {
@@ -166,14 +176,12 @@ fn first_loads(source: &Source<'_>) -> (Vec<usize>, Vec<usize>) {
         nodes.push(node);
         for at in graph.nodes[node].instructions.clone() {
             let instruction = &body.instructions[at];
-            let is_computable = source.can_copy(instruction)
+            let is_computable = predicated::can_copy(body, instruction)
                 && body.reads(instruction).all(|it| is_known[it.index()])
                 && body.inputs(instruction).iter().all(|term| {
                     let text = body.text(term.span);
                     match term.meaning {
-                        Meaning::Special => {
-                            indices::stand_in(text).is_some() || text.contains("tid.")
-                        }
+                        Meaning::Special => indices::is_index(text),
                         // The body's own variables are not in scope ahead of it.
                         Meaning::Symbol => body.variable(text).is_none(),
                         _ => true,
@@ -199,7 +207,7 @@ fn is_plain_load(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
     opcode.name == "ld"
         && opcode.space() == Some(Space::Global)
         && !opcode.observes_other_threads()
-        && body.writes(instruction).all(|it| matches!(body.declaration(it).bytes, 2 | 4 | 8))
+        && body.writes(instruction).all(|it| predicated::untyped(body, it).is_some())
 }
 
 /// Whether a later load from global memory can move above it. A barrier orders only writes that

@@ -57,12 +57,17 @@ impl Meter {
         };
     }
 
+    /// The statement that counts just before the instruction `at`, if there is one.
+    pub fn count(&self, at: usize) -> Option<String> {
+        let Self::Counted(counts) = self else { return None };
+        let bytes = counts[counts.binary_search_by_key(&at, |it| it.0).ok()?].1;
+        Some(format!("add.u32 \t%smcc_moved, %smcc_moved, {bytes};"))
+    }
+
     /// Makes the body count.
     pub fn edit_body(&self, body: &Body<'_>, edits: &mut Edits<'_>) {
-        let Self::Counted(counts) = self else { return };
-        for &(at, bytes) in counts {
-            let count = format!("add.u32 \t%smcc_moved, %smcc_moved, {bytes};\n\t");
-            edits.insert(body.instructions[at].span.start, count);
+        for (at, instruction) in body.instructions.iter().enumerate() {
+            self.count(at).inspect(|it| edits.insert(instruction.span.start, format!("{it}\n\t")));
         }
     }
 

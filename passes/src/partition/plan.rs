@@ -3,6 +3,7 @@
 use smcc_abi::companion::Twin;
 use smcc_ptx::{FlowGraph, FunctionId};
 
+use super::interleave::Interleaving;
 use super::mailbox::Mailbox;
 use super::meter::Meter;
 use super::streaming::Hints;
@@ -20,6 +21,9 @@ pub(super) struct Plan<'m> {
     pub graph: FlowGraph,
     /// Whether part of one block may run before another block has ended.
     pub may_overlap: bool,
+    /// Whether one block may take far longer than the one before it.
+    pub is_uneven: bool,
+    pub interleaving: Option<Interleaving<'m>>,
     pub mailbox: Mailbox<'m>,
     pub hints: Hints,
     pub meter: Meter,

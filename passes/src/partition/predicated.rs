@@ -3,12 +3,19 @@
 
 use std::collections::BTreeSet;
 
-use smcc_ptx::{Body, Class, Edits, FlowGraph, Instruction, Meaning, Register, Space, Span};
+use smcc_ptx::{
+    Body, Class, Edits, FlowGraph, Instruction, Meaning, Register, Space, Span, Term, Variable,
+};
 
 use super::streaming::Hints;
+use crate::analysis::footprint::Footprint;
 use crate::analysis::indices;
+use crate::template::emit;
 
-/// A body that has no loop, or the part of one before its first.
+/// A copy of a variable is at least so aligned, since programs often count on more than they
+/// declare.
+const ALIGN: u64 = 128;
+
 pub(super) struct Source<'s> {
     pub body: &'s Body<'s>,
     pub graph: &'s FlowGraph,
@@ -24,22 +31,10 @@ impl<'s> Source<'s> {
         Self { body, graph, definitions }
     }
 
-    /// Whether a copy can name all its registers.
-    pub fn can_copy(&self, instruction: &Instruction<'_>) -> bool {
-        let mut registers = self.body.writes(instruction).chain(self.body.reads(instruction));
-        registers.all(|it| self.body.declaration(it).lanes == 1)
-    }
-
-    /// Whether it can run in any case: it has no effect, cannot fault, and is the only definition
-    /// of its results.
+    /// Whether it can run in any case, as the only definition of its results.
     pub fn is_free(&self, instruction: &Instruction<'_>) -> bool {
-        let (body, opcode) = (self.body, instruction.opcode);
-        let loads_parameter = opcode.class == Class::Load
-            && opcode.space() == Some(Space::Parameter)
-            && body.reads(instruction).next().is_none();
-        (opcode.class == Class::Arithmetic || loads_parameter)
-            && instruction.guard.is_none()
-            && body.writes(instruction).all(|it| self.definitions[it.index()] == 1)
+        is_pure(self.body, instruction)
+            && self.body.writes(instruction).all(|it| self.definitions[it.index()] == 1)
     }
 
     /// The branch or return that ends `node`, if it has a guard.
@@ -49,63 +44,112 @@ impl<'s> Source<'s> {
     }
 }
 
+/// The static shared variables of which each block has a copy.
+#[derive(Default)]
+pub(super) struct SharedVariables<'s>(Vec<&'s Variable<'s>>);
+
+impl<'s> SharedVariables<'s> {
+    /// All of a kernel's, if it has no other variable, and each name means one thing throughout.
+    pub fn find(body: &'s Body<'s>, footprint: &Footprint<'s>) -> Option<Self> {
+        let is_plain = |it: &Variable<'_>| {
+            it.space == Space::Shared
+                && it.series.is_none()
+                && body.scope_around(it.span.start).is_none()
+        };
+        let is_clear = footprint.dynamic.is_none()
+            && body.variables.iter().all(is_plain)
+            && footprint.named.iter().all(|it| it.series.is_none() && !body.declares(it.name));
+        is_clear.then(|| Self(body.variables.iter().chain(footprint.named.clone()).collect()))
+    }
+
+    /// Of one block's copies.
+    pub fn bytes(&self) -> u64 {
+        let padded = |it: &&Variable<'_>| it.bytes.saturating_add(it.align.max(ALIGN));
+        self.0.iter().map(padded).fold(0, u64::saturating_add)
+    }
+
+    pub fn declare(&self, blocks: u32, text: &mut String) {
+        for (number, variable) in self.0.iter().enumerate() {
+            let (align, bytes) = (ALIGN.max(variable.align), u64::from(blocks) * stride(variable));
+            emit!(text, ".shared .align {align} .b8 \t__smcc_shared{number}[{bytes}];");
+        }
+    }
+
+    /// The number of the one that a symbol means.
+    pub fn named_by(&self, body: &Body<'_>, term: &Term) -> Option<usize> {
+        let name = body.text(term.span);
+        self.0.iter().position(|it| it.name == name && it.span.start < term.span.start)
+    }
+
+    /// The address of a block's copy.
+    fn copy(&self, number: usize, block: u32) -> String {
+        format!("__smcc_shared{number}+{}", u64::from(block) * stride(self.0[number]))
+    }
+}
+
+fn stride(variable: &Variable<'_>) -> u64 {
+    variable.bytes.next_multiple_of(ALIGN.max(variable.align))
+}
+
 /// The block `index` places after `%smcc_first_x`, which exists if `index` is under `%smcc_count`.
 pub(super) struct Block<'b> {
     pub source: &'b Source<'b>,
     pub hints: &'b Hints,
+    pub shared: &'b SharedVariables<'b>,
+    /// For each register, whether the first block's copy serves them all.
+    pub is_common: &'b [bool],
     pub index: u32,
 }
 
 impl Block<'_> {
     pub fn register(&self, register: Register) -> String {
-        format!("%smcc_{}_r{}", self.index, register.index())
+        format!("%smcc_{}_r{}", self.owner(register), register.index())
+    }
+
+    fn owner(&self, register: Register) -> u32 {
+        if self.is_common.get(register.index()) == Some(&true) { 0 } else { self.index }
     }
 
     /// The predicate that says whether this block's thread runs `node`.
-    fn reaches(&self, node: usize) -> String {
+    pub fn reaches(&self, node: usize) -> String {
         format!("%smcc_{}_in{node}", self.index)
+    }
+
+    /// The one that says whether it goes back to the `head` of a loop.
+    pub fn repeats(&self, head: usize) -> String {
+        format!("%smcc_{}_again{head}", self.index)
     }
 
     fn block_x(&self) -> String {
         format!("%smcc_{}_block_x", self.index)
     }
 
-    /// Declares what `instructions` in `nodes` need, and enters the first node if the block exists.
+    /// Declares what `instructions` need, and enters the first node if the block exists.
     pub fn begin<'i>(
         &self,
-        nodes: &[usize],
         instructions: impl Iterator<Item = &'i Instruction<'i>>,
         text: &mut String,
     ) {
         let Source { body, graph, .. } = self.source;
         let uses = instructions.flat_map(|it| body.writes(it).chain(body.reads(it)));
-        for register in BTreeSet::from_iter(uses) {
+        for register in BTreeSet::from_iter(uses.filter(|&it| self.owner(it) == self.index)) {
             let element = body.declaration(register).element;
-            *text += &format!("\t.reg {element} \t{};\n", self.register(register));
+            emit!(text, ".reg {element} \t{};", self.register(register));
         }
         let (x, index, entry) = (self.block_x(), self.index, self.reaches(0));
-        *text += &format!("\t.reg .pred \t%smcc_{index}_in<{}>;\n", graph.nodes.len());
-        *text += &format!("\t.reg .b32 \t{x};\n\tadd.u32 \t{x}, %smcc_first_x, {index};\n");
-        *text += &match index {
-            0 => format!("\tmov.pred \t{entry}, 1;\n"),
-            _ => format!("\tsetp.gt.u32 \t{entry}, %smcc_count, {index};\n"),
-        };
-        for &node in nodes.iter().filter(|&&it| it != 0 && it != graph.exit()) {
-            *text += &format!("\tmov.pred \t{}, 0;\n", self.reaches(node));
+        emit!(text, ".reg .pred \t%smcc_{index}_in<{}>;", graph.nodes.len());
+        emit!(text, ".reg .b32 \t{x};\n\tadd.u32 \t{x}, %smcc_first_x, {index};");
+        match index {
+            0 => emit!(text, "mov.pred \t{entry}, 1;"),
+            _ => emit!(text, "setp.gt.u32 \t{entry}, %smcc_count, {index};"),
         }
     }
 
-    pub fn instruction(&self, node: usize, at: usize, text: &mut String) {
+    /// Appends the instruction `at`, to run only where a predicate holds, or else always.
+    pub fn instruction(&self, at: usize, only_if: Option<&str>, text: &mut String) {
         let body = self.source.body;
         let instruction = &body.instructions[at];
-        let guard = match instruction.guard {
-            None if self.source.is_free(instruction) => String::new(),
-            None => format!("@{} ", self.reaches(node)),
-            Some(_) => {
-                self.set_guard(node, instruction, true, text);
-                "@%smcc_p ".to_owned()
-            }
-        };
+        let guard = only_if.map(|it| format!("@{} ", self.guard(it, instruction, true, text)));
         let mut edits = Edits::default();
         // nvcc can put `.nc` on a load of what the thread has just stored, where only a branch
         // keeps ptxas from swapping the two.
@@ -118,49 +162,85 @@ impl Block<'_> {
         self.hints.edit(body, at, &mut edits);
         for term in body.terms(body.operands(instruction)) {
             let name = match (term.meaning, indices::stand_in(body.text(term.span))) {
-                (Meaning::Register(register), _) => self.register(register),
-                (Meaning::Special, Some(indices::BLOCK_X)) => self.block_x(),
-                (Meaning::Special, Some(stand_in)) => stand_in.to_owned(),
-                _ => continue,
+                (Meaning::Register(register), _) => Some(self.register(register)),
+                (Meaning::Special, Some(indices::BLOCK_X)) => Some(self.block_x()),
+                (Meaning::Special, stand_in) => stand_in.map(str::to_owned),
+                (Meaning::Symbol, _) => {
+                    self.shared.named_by(body, term).map(|it| self.shared.copy(it, self.index))
+                }
+                _ => None,
             };
-            edits.replace(term.span, name);
+            name.into_iter().for_each(|it| edits.replace(term.span, it));
         }
-        text.extend(["\t", &guard]);
+        text.extend(["\t", &guard.unwrap_or_default()]);
         let unguarded = Span { start: instruction.opcode_span.start, end: instruction.span.end };
         edits.apply(body.source, unguarded, text);
         text.push('\n');
     }
 
-    /// Passes the thread on to the successor of `node` that it would have taken, if that is wanted.
-    pub fn leave(&self, node: usize, is_wanted: impl Fn(usize) -> bool, text: &mut String) {
+    /// Passes a thread that `runs` the node on to the successor that it would have taken, by setting
+    /// that one's `flag` if it has any.
+    pub fn leave(
+        &self,
+        node: usize,
+        runs: &str,
+        flag: impl Fn(usize) -> Option<String>,
+        text: &mut String,
+    ) {
         let graph = self.source.graph;
-        let successors = graph.nodes[node].successors.iter().copied().enumerate();
-        for (way, successor) in successors.filter(|&(_, it)| it != graph.exit() && is_wanted(it)) {
-            let taken = match self.source.choice(node) {
-                Some(last) => {
-                    // A guarded trap has only the way on which its guard is false.
-                    self.set_guard(node, last, way == 0 && last.opcode.class != Class::Trap, text);
-                    "%smcc_p".to_owned()
-                }
-                None => self.reaches(node),
+        for (way, &successor) in graph.nodes[node].successors.iter().enumerate() {
+            let Some(flag) = flag(successor).filter(|_| successor != graph.exit()) else {
+                continue;
             };
-            *text += &format!("\tor.pred \t{0}, {0}, {taken};\n", self.reaches(successor));
+            let taken = self.source.choice(node).map_or(runs, |last| {
+                // A guarded trap has only the way on which its guard is false.
+                self.guard(runs, last, way == 0 && last.opcode.class != Class::Trap, text)
+            });
+            emit!(text, "or.pred \t{flag}, {flag}, {taken};");
         }
     }
 
-    /// Sets `%smcc_p` where the thread runs `node` and the instruction's guard is `value`.
-    fn set_guard(
+    /// Gives a predicate that holds where `runs` does, and any guard of the instruction is `value`.
+    fn guard<'p>(
         &self,
-        node: usize,
+        runs: &'p str,
         instruction: &Instruction<'_>,
         value: bool,
         text: &mut String,
-    ) {
-        let Some(guard) = instruction.guard else { return };
+    ) -> &'p str {
+        let Some(guard) = instruction.guard else { return runs };
         let operation = if guard.negated == value { "not" } else { "mov" };
-        *text += &format!("\t{operation}.pred \t%smcc_p, {};\n", self.register(guard.predicate));
-        *text += &format!("\tand.pred \t%smcc_p, %smcc_p, {};\n", self.reaches(node));
+        emit!(text, "{operation}.pred \t%smcc_p, {};", self.register(guard.predicate));
+        emit!(text, "and.pred \t%smcc_p, %smcc_p, {runs};");
+        "%smcc_p"
     }
+}
+
+/// Whether it always sets its results, has no other effect, and cannot fault.
+pub(super) fn is_pure(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
+    let opcode = instruction.opcode;
+    let loads_parameter = opcode.class == Class::Load
+        && opcode.space() == Some(Space::Parameter)
+        && body.reads(instruction).next().is_none();
+    (opcode.class == Class::Arithmetic || loads_parameter) && instruction.guard.is_none()
+}
+
+/// The type with which `mov` takes a register, since it does not take every one. It takes none of 8
+/// bits, and no literal of 128.
+pub(super) fn untyped(body: &Body<'_>, register: Register) -> Option<&'static str> {
+    match body.declaration(register) {
+        Variable { element: ".pred", .. } => Some(".pred"),
+        Variable { bytes: 2, .. } => Some(".b16"),
+        Variable { bytes: 4, .. } => Some(".b32"),
+        Variable { bytes: 8, .. } => Some(".b64"),
+        _ => None,
+    }
+}
+
+/// Whether a copy can name all the instruction's registers.
+pub(super) fn can_copy(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
+    let mut registers = body.writes(instruction).chain(body.reads(instruction));
+    registers.all(|it| body.declaration(it).lanes == 1)
 }
 
 /// The 32-bit words that a load brings from global memory.

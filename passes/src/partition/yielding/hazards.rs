@@ -38,15 +38,14 @@ pub(super) fn check(
     hazards.into_iter().find(|it| it.0).map_or(Ok(()), |it| Err(it.1))
 }
 
-/// ptxas works an approximate operation out exactly if it knows the operand, or for a division the
-/// divisor. It would not know one that comes from a saved register.
+/// ptxas would not know a constant operand that comes from a saved register.
 pub(super) fn check_constants(
     Kernel { body, uses, .. }: &Kernel<'_>,
     registers: &Registers<'_>,
     points: &Points,
 ) -> Result<(), NoYield> {
-    let is_approximate = |it: &&Instruction<'_>| it.opcode.has_any(&["approx", "full"]);
-    if !body.instructions.iter().any(|it| is_approximate(&it)) {
+    let operands = contraction::constant_operands(body, uses);
+    if operands.is_empty() {
         return Ok(());
     }
     let varies = contraction::varying_registers(body, uses);
@@ -59,12 +58,7 @@ pub(super) fn check_constants(
             );
         }
     }
-    let mut operands = body
-        .instructions
-        .iter()
-        .filter(is_approximate)
-        .filter_map(|it| body.inputs(it).last()?.register());
-    if operands.any(|it| is_lost[it.index()]) { Err(NoYield::Rounding) } else { Ok(()) }
+    if operands.iter().any(|it| is_lost[it.index()]) { Err(NoYield::Rounding) } else { Ok(()) }
 }
 
 /// The carry flag is in no register.

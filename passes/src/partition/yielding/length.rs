@@ -1,10 +1,9 @@
 //! Which loops can run long. These are estimates, and no result rests on them.
 
-use std::collections::BTreeSet;
-
-use smcc_ptx::{Class, Instruction, Loop, LoopId, Meaning, Operand, Register, Space};
+use smcc_ptx::{Instruction, Loop, LoopId, Meaning, Operand, Register};
 
 use super::Kernel;
+use crate::analysis::turns;
 
 /// So many instructions take some microseconds, when a warp has to share its scheduler.
 const LONG: u64 = 2000;
@@ -42,35 +41,17 @@ pub(super) fn of_turn(kernel: &Kernel<'_>, id: LoopId) -> u64 {
 
 fn of_nodes(kernel: &Kernel<'_>, nodes: impl Iterator<Item = usize> + Clone) -> u64 {
     let mut all = nodes.flat_map(|it| kernel.instructions(it));
-    all.clone().count() as u64 + if all.any(waits) { LOAD } else { 0 }
+    all.clone().count() as u64 + if all.any(turns::waits) { LOAD } else { 0 }
 }
 
-/// Whether a loop's number of turns may follow from loaded or floating-point values.
+/// Whether a loop's number of turns may follow from the data.
 pub(super) fn depends_on_data(
     Kernel { body, graph, loops, uses, .. }: &Kernel<'_>,
     id: LoopId,
 ) -> bool {
     let this = &loops.all[id];
-    let nodes = this.nodes.iter().map(|&it| &graph.nodes[it]);
-    let exits = nodes.filter(|it| it.successors.iter().any(|&it| !this.contains(it)));
-    let mut pending = Vec::from_iter(exits.map(|it| it.instructions.end - 1));
-    let mut seen = BTreeSet::new();
-    while let Some(at) = pending.pop() {
-        let instruction @ Instruction { opcode, .. } = &body.instructions[at];
-        if waits(instruction) || opcode.space() == Some(Space::Shared) || opcode.is_floating() {
-            return true;
-        }
-        let read = body.reads(instruction).filter(|&it| seen.insert(it));
-        pending.extend(read.flat_map(|it| uses.writers(it)));
-    }
-    false
-}
-
-pub(super) fn waits(instruction: &Instruction<'_>) -> bool {
-    let opcode = instruction.opcode;
-    matches!(opcode.class, Class::Load | Class::Atomic | Class::AsyncCopy | Class::Call)
-        && (matches!(opcode.space(), None | Some(Space::Global))
-            || opcode.class == Class::AsyncCopy)
+    let leaves = |&it: &usize| graph.nodes[it].successors.iter().any(|&it| !this.contains(it));
+    turns::depend_on_data(body, graph, uses, this.nodes.iter().copied().filter(leaves))
 }
 
 /// If `node` leaves the loop when a counter reaches a bound.

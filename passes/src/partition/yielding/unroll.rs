@@ -13,8 +13,8 @@
 use smcc_ptx::{Class, Edits, LoopId, Span};
 
 use super::Kernel;
-use super::length::waits;
 use super::points::offset;
+use crate::analysis::turns::waits;
 
 /// The check is some 4 instructions.
 const LEAST_INSTRUCTIONS: usize = 128;

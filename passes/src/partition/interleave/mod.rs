@@ -1,0 +1,76 @@
+//! Runs several blocks at once in each thread, instruction by instruction.
+//!
+//! A thread of a small streaming kernel loads a word or two and waits, so an SM has too few bytes
+//! in flight to fill its path to memory. Blocks run in no promised order, so any interleaving of
+//! two blocks is one that the hardware could have chosen: no alias analysis is needed to move one
+//! block's loads above another's stores.
+//!
+//! ```text
+//! more:                     more:
+//!     ld x, [a];                @in0 ld x0, [a0];
+//!     add sum, sum, x;          @in1 ld x1, [a1];
+//!     ...                       @in0 add sum0, sum0, x0;
+//!     @p bra more;              @in1 add sum1, sum1, x1;
+//!     st.shared [s], sum;       ...
+//!     bar.sync 0;               in0 &= p0;  in1 &= p1;
+//!                               if any lane has in0 or in1: goto more
+//!                               st.shared [s0], sum0;
+//!                               st.shared [s1], sum1;
+//!                               bar.sync 0;
+//! ```
+//!
+//! Branches become predicates, since the blocks may disagree on them. The branches that remain are
+//! taken by whole warps. Each block has its own shared memory, and they all share each barrier.
+
+mod common;
+mod emit;
+mod hazards;
+mod order;
+mod width;
+
+use smcc_ptx::{Body, FlowGraph, Function, Rows, Uses};
+
+pub(super) use self::emit::step;
+use self::order::Order;
+use super::predicated::SharedVariables;
+use crate::analysis::facts::Facts;
+use crate::analysis::footprint::Footprint;
+use crate::contraction;
+
+pub(super) struct Interleaving<'m> {
+    /// How many blocks a thread runs at once.
+    pub width: u32,
+    /// What it assumes, so that the lanes of a warp come to each collective together.
+    pub rows: Rows,
+    order: Order,
+    shared: SharedVariables<'m>,
+    uses: Uses,
+    is_common: Vec<bool>,
+}
+
+impl<'m> Interleaving<'m> {
+    /// For a kernel whose threads can wait for the next block, given those `rows`.
+    pub fn find(
+        (kernel, body): (&Function<'_>, &'m Body<'m>),
+        graph: &FlowGraph,
+        facts: Facts,
+        footprint: &Footprint<'m>,
+        rows: Rows,
+    ) -> Option<Self> {
+        if body.instructions.len() > width::MAX_INSTRUCTIONS {
+            return None;
+        }
+        let (order, shared) = (Order::new(graph)?, SharedVariables::find(body, footprint)?);
+        let width = width::choose(body, graph, &order, shared.bytes())?;
+        hazards::allow(body, graph, facts).then_some(())?;
+        let rows = [rows, Rows::WholeWarps]
+            .into_iter()
+            .find(|&rows| hazards::meet_in_step((kernel, body), graph, &order.loops, rows))?;
+        let uses = Uses::new(body);
+        let is_common = common::registers(body, graph, &uses, &order, &shared);
+        // ptxas would not know a constant that is set under a predicate.
+        let constants = contraction::constant_operands(body, &uses);
+        let keeps_constants = constants.iter().all(|it| is_common[it.index()]);
+        keeps_constants.then_some(Self { width, rows, order, shared, uses, is_common })
+    }
+}
