@@ -21,8 +21,8 @@ pub(crate) fn same_occupancy(count: u32) -> u32 {
 }
 
 pub(crate) fn limit(original: u32, form: Form) -> u32 {
-    // Interleaving keeps more loads in flight with fewer warps.
-    let least = if matches!(form, Form::Loop { width: 2.. }) { ANY_BLOCK } else { 0 };
+    // Interleaving more than two blocks keeps more loads in flight even with half the warps.
+    let least = if matches!(form, Form::Loop { width: 3.. }) { ANY_BLOCK } else { 0 };
     same_occupancy(original.max(least))
 }
 

@@ -18,9 +18,11 @@ const SHARED_BYTES: u64 = 24 * 1024;
 const SHARED_ACCESSES: usize = 8;
 const ATOMIC_ACCESSES: usize = 4;
 
-const STRAIGHT: Limits = Limits { instructions_a_wait: 160, words: 12, width: 4 };
-/// ptxas unrolls a loop in the original, and each block must go round as often as any other.
+const STRAIGHT: Limits = Limits { instructions_a_wait: 96, words: 8, width: 4 };
+/// ptxas unrolls a loop in the original, and each block must go round as often as any other. A pair
+/// of blocks has only the original's registers.
 const TURN: Limits = Limits { instructions_a_wait: 16, words: 2, width: 2 };
+const WORDS_IN_A_PAIR: u64 = 4;
 
 struct Limits {
     instructions_a_wait: usize,
@@ -62,8 +64,9 @@ pub(super) fn choose(
     let (straight, turns) = stretches.split_first()?;
     let width = turns.iter().map(|it| it.width(&TURN)).fold(straight.width(&STRAIGHT), u64::min);
     let width = width.min(SHARED_BYTES / shared_bytes.max(1));
-    let loads = stretches.iter().any(|it| it.words > 0);
-    (loads && turns.iter().all(|it| it.waits() > 0) && width > 1).then_some(width as u32)
+    let words = stretches.iter().map(|it| it.words).max()?;
+    let has_room = width > 2 || width == 2 && words <= WORDS_IN_A_PAIR;
+    (words > 0 && has_room && turns.iter().all(|it| it.waits() > 0)).then_some(width as u32)
 }
 
 impl Stretch {
