@@ -53,6 +53,10 @@ fn main() -> Result<ExitCode> {
         table.add(Way::Auto, &output(under_smcc("auto").arg(program).arg(&filter))?)?;
         table.add(Way::Twin, &output(under_smcc("twin").arg(program).arg(&filter))?)?;
         ensure_all_twins(report)?;
+        table.add(
+            Way::Whole,
+            &output(Command::new(SMCC).args(["run", "--"]).arg(program).arg(&filter))?,
+        )?;
     }
     print!("{table}");
     Ok(figure::conclude("Against the green context", &table.summary()))

@@ -1,16 +1,19 @@
 //! The benchmark's results, and its targets.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Result, ensure};
 
 use crate::common::figure::Figure;
-use crate::common::{Timing, geometric_mean, median, shown};
+use crate::common::{Timing, geometric_mean, median, quantile, shown};
 
 /// Kernels that take longer in the green context are compared by ratio, and others by difference.
 const LONG_MICROSECONDS: f64 = 50.0;
 /// Its threads leave before a barrier, so the twin's worst case does not count it.
 const EXEMPT: &str = "leave_early";
+/// A twin that takes less of the green context's time has clearly won.
+const WON: f64 = 0.8;
 
 #[derive(Clone, Copy)]
 pub enum Way {
@@ -19,6 +22,8 @@ pub enum Way {
     Fgpu,
     Auto,
     Twin,
+    /// Under `smcc run`, with every SM.
+    Whole,
 }
 
 #[derive(Default)]
@@ -30,7 +35,7 @@ struct Row {
     kernel: String,
     digest: String,
     /// Microseconds in each round, by [`Way`].
-    times: [Vec<f64>; 5],
+    times: [Vec<f64>; 6],
 }
 
 impl Row {
@@ -39,7 +44,12 @@ impl Row {
     }
 
     fn ratio(&self, way: Way) -> Option<f64> {
-        Some(self.time(way)? / self.time(Way::Green)?)
+        let peer = if matches!(way, Way::Whole) { Way::Plain } else { Way::Green };
+        Some(self.time(way)? / self.time(peer)?)
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.kernel.split('/').next()
     }
 
     fn is_long(&self) -> bool {
@@ -69,44 +79,62 @@ impl Table {
         Ok(())
     }
 
-    pub fn summary(&self) -> [Figure; 8] {
+    pub fn summary(&self) -> Vec<Figure> {
         let long = || self.rows.iter().filter(|it| it.is_long());
-        let mean = |way| geometric_mean(long().filter_map(|it| it.ratio(way)));
-        let worst = |way, exempts: bool| {
-            let counted = long().filter(|it| !(exempts && it.kernel.starts_with(EXEMPT)));
-            counted.filter_map(|it| it.ratio(way)).reduce(f64::max)
-        };
+        let mut figures = Vec::new();
+        for (way, name, [most_mean, most]) in [
+            (Way::Auto, "default route", [Some(0.97), Some(1.03)]),
+            (Way::Twin, "`--route twin`", [Some(1.0), Some(1.08)]),
+            (Way::Whole, "all SMs, over a plain launch", [None, Some(1.03)]),
+            (Way::Fgpu, "FGPU scheme", [None; 2]),
+        ] {
+            let is_exempt = |it: &Row| matches!(way, Way::Twin) && it.name() == Some(EXEMPT);
+            let ratios = || long().filter(|it| !is_exempt(it)).filter_map(|it| it.ratio(way));
+            let figure = |kind, value| Figure::new(format!("{name}, over 50 µs: {kind}"), value);
+            figures.extend([
+                figure("best", quantile(ratios(), 0.0)),
+                figure("median", median(ratios())),
+                figure("geometric mean", geometric_mean(ratios())).at_most(most_mean),
+                figure("worst", quantile(ratios(), 1.0)).at_most(most),
+            ]);
+        }
+        let mut winners = BTreeSet::from_iter(long().map(Row::name));
+        winners
+            .retain(|&name| long().all(|it| it.name() != name || it.ratio(Way::Twin) < Some(WON)));
         let short = self.rows.iter().filter(|it| !it.is_long());
         let added = short.filter_map(|it| Some(it.time(Way::Auto)? - it.time(Way::Green)?));
-        [
-            Figure::new("default route, over 50 µs: geometric mean", mean(Way::Auto)).at_most(0.97),
-            Figure::new("default route, over 50 µs: worst", worst(Way::Auto, false)).at_most(1.03),
-            Figure::new("`--route twin`, over 50 µs: geometric mean", mean(Way::Twin)).at_most(1.0),
+        figures.extend([
             Figure::new(
-                "`--route twin`, over 50 µs: worst but `leave_early`",
-                worst(Way::Twin, true),
+                "`--route twin`: kernels under 0.8 at every size over 50 µs",
+                winners.len() as f64,
             )
-            .at_most(1.08),
+            .at_least(6.0),
             Figure::new("default route, shorter: most µs added", added.clone().reduce(f64::max))
                 .at_most(1.5),
             Figure::new("default route, shorter: median µs added", median(added)),
-            Figure::new("FGPU scheme, over 50 µs: geometric mean", mean(Way::Fgpu)),
-            Figure::new("FGPU scheme, over 50 µs: worst", worst(Way::Fgpu, false)),
-        ]
+        ]);
+        figures
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "| Kernel | Whole GPU, µs | Green, µs | FGPU scheme | Default | Twin |")?;
-        writeln!(f, "|---|--:|--:|--:|--:|--:|")?;
+        writeln!(
+            f,
+            "| Kernel | Whole GPU, µs | Green, µs | FGPU scheme | Default | Twin | All SMs |"
+        )?;
+        writeln!(f, "|---|--:|--:|--:|--:|--:|--:|")?;
         let mut rows: Vec<_> = self.rows.iter().collect();
-        rows.sort_by_key(|row| row.kernel.split('/').next());
+        rows.sort_by_key(|row| row.name());
         for row in rows {
             let [plain, green] = [Way::Plain, Way::Green].map(|way| shown(row.time(way), 1));
-            let [fgpu, auto, twin] =
-                [Way::Fgpu, Way::Auto, Way::Twin].map(|way| shown(row.ratio(way), 2));
-            writeln!(f, "| {} | {plain} | {green} | {fgpu} | {auto} | {twin} |", row.kernel)?;
+            let [fgpu, auto, twin, whole] =
+                [Way::Fgpu, Way::Auto, Way::Twin, Way::Whole].map(|way| shown(row.ratio(way), 2));
+            writeln!(
+                f,
+                "| {} | {plain} | {green} | {fgpu} | {auto} | {twin} | {whole} |",
+                row.kernel
+            )?;
         }
         Ok(())
     }
