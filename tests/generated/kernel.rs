@@ -6,6 +6,7 @@
 
 use fastrand::Rng;
 
+use super::elementwise;
 use super::shape::Shape;
 
 pub struct Kernel {
@@ -23,6 +24,8 @@ pub enum Family {
     Mixed,
     /// Few statements, no call, and a load in each loop: most can be interleaved.
     Light,
+    /// Each thread has its own elements of arrays, so many can move them as vectors.
+    Elementwise,
     /// Most loops go by a parameter, and so get yield points.
     LongLoops,
 }
@@ -58,6 +61,7 @@ macro_rules! one_of {
         $writer.rng.choice(choices).unwrap()
     }};
 }
+pub(super) use one_of;
 
 impl Kernel {
     pub fn new(seed: u64, family: Family) -> Self {
@@ -69,10 +73,14 @@ impl Kernel {
     /// One that the interpreter can run.
     pub fn small(seed: u64, family: Family) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let grid =
-            Shape([rng.u32(2..if family == Family::Light { 12 } else { 6 }), rng.u32(1..3), 1]);
+        let (columns, threads) = match family {
+            Family::Light => (2..12, 100),
+            Family::Elementwise => (13..32, 64),
+            _ => (2..6, 100),
+        };
+        let grid = Shape([rng.u32(columns), rng.u32(1..3), 1]);
         let mut blocks = std::iter::repeat_with(|| Shape::block(&mut rng));
-        let block = blocks.find(|it| it.count() <= 100).unwrap();
+        let block = blocks.find(|it| it.count() <= threads).unwrap();
         Self::shaped(seed, rng, [grid, block], family)
     }
 
@@ -94,8 +102,12 @@ impl Kernel {
             has_tile: false,
             has_long_loops: family == Family::LongLoops,
         };
+        let body = match family {
+            Family::Elementwise => elementwise::body(writer.rng, grid, block),
+            _ => writer.body(is_dynamic),
+        };
         let name = format!("k{seed}");
-        let source = format!("KERNEL({name}{qualifier}) {}\n", braced(&writer.body(is_dynamic)));
+        let source = format!("KERNEL({name}{qualifier}) {}\n", braced(&body));
         let shared_bytes = if is_dynamic { 4 * block.count() } else { 0 };
         Self { seed, name, source, shape: [grid.0, block.0], shared_bytes }
     }

@@ -1,5 +1,6 @@
 //! Seeded random kernels, whose twins and probed copies must compute what they do, bit for bit.
 
+mod elementwise;
 mod kernel;
 mod shape;
 
@@ -15,7 +16,6 @@ use crate::interpreter::{Memory, POISON};
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
 use crate::yielding::with_random_holds;
 
-const YIELD_POINTS: &str = "--smcc-yield-points";
 const SMALL_TURNS: u64 = 3;
 const SECONDS: u32 = 300;
 /// The programs take these in turn.
@@ -37,8 +37,7 @@ struct Batch {
 }
 
 impl Batch {
-    fn build(seeds: Range<u64>, flags: &str) -> Self {
-        let family = if flags.contains(YIELD_POINTS) { Family::LongLoops } else { Family::Mixed };
+    fn build(seeds: Range<u64>, family: Family, flags: &str) -> Self {
         let (folder, kernels) =
             (Folder::new(), Vec::from_iter(seeds.map(|it| Kernel::new(it, family))));
         let (mut sources, mut runs) = (String::new(), String::new());
@@ -113,7 +112,8 @@ impl Batch {
 /// Gives how many kernels were suspended.
 fn suspend_all(seeds: Range<u64>, each: u64) -> usize {
     let build = |first| {
-        Batch::build(first..first + each, &format!("{YIELD_POINTS} -arch=native -o program"))
+        let flags = "--smcc-yield-points -arch=native -o program";
+        Batch::build(first..first + each, Family::LongLoops, flags)
     };
     let batches: Vec<_> =
         Vec::from_iter(seeds.step_by(each as usize)).into_par_iter().map(build).collect();
@@ -127,8 +127,9 @@ fn suspend_all(seeds: Range<u64>, each: u64) -> usize {
     batches.iter().map(suspend).sum()
 }
 
-fn assert_all_agree(programs: u64, each: u64) {
-    let build = |turn: u64| Batch::build(turn * each..(turn + 1) * each, "-arch=native -o program");
+fn assert_all_agree(family: Family, programs: u64, each: u64) {
+    let build =
+        |turn: u64| Batch::build(turn * each..(turn + 1) * each, family, "-arch=native -o program");
     let batches: Vec<_> = (0..programs).into_par_iter().map(build).collect();
     let turns = batches.par_iter().enumerate().with_max_len(1);
     let counts: Vec<_> = turns.map(|(turn, it)| it.compare(turn)).collect();
@@ -161,7 +162,7 @@ fn launch(&Kernel { shape: [grid, block], shared_bytes, .. }: &Kernel) -> String
 
 #[test]
 fn every_form_of_twin_is_generated() {
-    let batch = Batch::build(0..32, "-arch=sm_90 -c --keep");
+    let batch = Batch::build(0..32, Family::Mixed, "-arch=sm_90 -c --keep");
     let ptx = batch.folder.read("program.ptx");
     let mut forms = BTreeMap::<_, u32>::new();
     for kernel in &batch.kernels {
@@ -179,15 +180,29 @@ fn every_form_of_twin_is_generated() {
 }
 
 #[test]
+fn ptxas_takes_vectors_of_every_element() {
+    let batch = Batch::build(0..60, Family::Elementwise, "-arch=sm_90 -c");
+    let code = batch.folder.command("cuobjdump", "-sass program.o").succeed().stdout;
+    assert!(batch.kernels.iter().all(|it| batch.remark(it).contains("4 blocks at a time")));
+    assert!(["LDG.E.64", "LDG.E.128", "STG.E.64", "STG.E.128"].iter().all(|it| code.contains(it)));
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn copies_compute_what_their_originals_do() {
-    assert_all_agree(PROBES.len() as u64, 30);
+    assert_all_agree(Family::Mixed, PROBES.len() as u64, 30);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn elementwise_copies_compute_what_their_originals_do() {
+    assert_all_agree(Family::Elementwise, 3, 40);
 }
 
 #[test]
 #[ignore = "needs a GPU, and an hour of CPU time: run `scripts/test --long`"]
 fn ten_thousand_copies_compute_what_their_originals_do() {
-    assert_all_agree(80, 125);
+    assert_all_agree(Family::Mixed, 80, 125);
 }
 
 #[test]

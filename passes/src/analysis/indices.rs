@@ -1,6 +1,7 @@
 //! The special registers that differ in a twin, and the registers that stand in for them.
 
 pub(crate) const BLOCK_X: &str = "%smcc_block_x";
+pub(crate) const THREAD_X: &str = "%tid.x";
 
 /// Each special register that differs in a twin, and the register that stands in for it.
 pub(crate) const STAND_INS: [(&str, &str); 6] = [

@@ -26,6 +26,8 @@ code! {
     CLAIM_CLUSTER: "claim_cluster",
     CLUSTER_INDICES: "cluster_indices",
     STEP_BLOCKS: "step_blocks",
+    PREPARE_VECTORS: "prepare_vectors",
+    VECTOR_STEP: "vector_step",
     ISSUE_LOADS: "issue_loads",
     LIMIT_CHUNK: "limit_chunk",
     YIELDING_WORKER: "yielding/worker",

@@ -104,6 +104,7 @@ pub(super) fn twin(
         ("prepare", _) => {
             plan.hints.prepare(text);
             plan.meter.prepare(text);
+            plan.interleaving.iter().for_each(|it| it.prepare(text));
         }
         ("limit uneven chunks", _) if plan.is_uneven => *text += &device::LIMIT_CHUNK,
         ("limit uneven chunks", _) => {}

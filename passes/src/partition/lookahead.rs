@@ -19,7 +19,7 @@
 use smcc_ptx::{Body, Class, Edits, Instruction, Meaning, Register, Space};
 
 use super::plan::Plan;
-use super::predicated::{self, Block, SharedVariables, Source};
+use super::predicated::{self, Axis, Block, SharedVariables, Source};
 use super::streaming::Hints;
 use crate::analysis::indices;
 use crate::template::emit;
@@ -118,8 +118,8 @@ impl<'l> Lookahead<'l> {
     fn load(&self, index: u32, text: &mut String) {
         let Source { body, graph, .. } = self.source;
         let shared = &SharedVariables::default();
-        let block =
-            Block { source: &self.source, hints: self.hints, shared, is_common: &[], index };
+        let (source, hints) = (&self.source, self.hints);
+        let block = Block { source, hints, shared, is_common: &[], axis: Axis::Blocks, index };
         let needed =
             |node: usize| graph.nodes[node].instructions.clone().filter(|&at| self.is_needed[at]);
         *text += "\t{\n\tmov.u32 \t%smcc_first_x, %smcc_block_x;\n";

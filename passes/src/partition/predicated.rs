@@ -15,6 +15,8 @@ use crate::template::emit;
 /// A copy of a variable is at least so aligned, since programs often count on more than they
 /// declare.
 const ALIGN: u64 = 128;
+/// The elements of a vector that copies share.
+pub(super) const VECTOR: u32 = 4;
 
 pub(super) struct Source<'s> {
     pub body: &'s Body<'s>,
@@ -91,13 +93,25 @@ fn stride(variable: &Variable<'_>) -> u64 {
     variable.bytes.next_multiple_of(ALIGN.max(variable.align))
 }
 
-/// The block `index` places after `%smcc_first_x`, which exists if `index` is under `%smcc_count`.
+/// What differs from one copy to the next.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Axis {
+    /// A copy runs the block `index` places after `%smcc_first_x`, which exists if `index` is under
+    /// `%smcc_count`.
+    Blocks,
+    /// Each [`VECTOR`] of them run the threads from `%smcc_own_thread_x` on, of the block that is
+    /// their first one's `index` places after `%smcc_own_block_x`.
+    Threads,
+}
+
+/// One copy of the kernel's code.
 pub(super) struct Block<'b> {
     pub source: &'b Source<'b>,
     pub hints: &'b Hints,
     pub shared: &'b SharedVariables<'b>,
-    /// For each register, whether the first block's copy serves them all.
+    /// For each register, whether the first copy's serves all the blocks, or all of a vector.
     pub is_common: &'b [bool],
+    pub axis: Axis,
     pub index: u32,
 }
 
@@ -107,7 +121,11 @@ impl Block<'_> {
     }
 
     fn owner(&self, register: Register) -> u32 {
-        if self.is_common.get(register.index()) == Some(&true) { 0 } else { self.index }
+        match (self.is_common.get(register.index()), self.axis) {
+            (Some(true), Axis::Blocks) => 0,
+            (Some(true), Axis::Threads) => self.index / VECTOR * VECTOR,
+            _ => self.index,
+        }
     }
 
     /// The predicate that says whether this block's thread runs `node`.
@@ -120,8 +138,17 @@ impl Block<'_> {
         format!("%smcc_{}_again{head}", self.index)
     }
 
-    fn block_x(&self) -> String {
-        format!("%smcc_{}_block_x", self.index)
+    /// Its `block` or `thread` index.
+    fn x(&self, of: &str) -> String {
+        format!("%smcc_{}_{of}_x", self.index)
+    }
+
+    fn special(&self, name: &str) -> Option<String> {
+        match indices::stand_in(name) {
+            Some(indices::BLOCK_X) => Some(self.x("block")),
+            _ if name == indices::THREAD_X && self.axis == Axis::Threads => Some(self.x("thread")),
+            stand_in => stand_in.map(str::to_owned),
+        }
     }
 
     /// Declares what `instructions` need, and enters the first node if the block exists.
@@ -136,9 +163,16 @@ impl Block<'_> {
             let element = body.declaration(register).element;
             emit!(text, ".reg {element} \t{};", self.register(register));
         }
-        let (x, index, entry) = (self.block_x(), self.index, self.reaches(0));
+        let mut place = |of, first, offset| {
+            emit!(text, ".reg .b32 \t{0};\n\tadd.u32 \t{0}, {first}, {offset};", self.x(of));
+        };
+        let (index, entry) = (self.index, self.reaches(0));
+        if self.axis == Axis::Threads {
+            place("block", "%smcc_own_block_x", index / VECTOR * VECTOR);
+            return place("thread", "%smcc_own_thread_x", index % VECTOR);
+        }
+        place("block", "%smcc_first_x", index);
         emit!(text, ".reg .pred \t%smcc_{index}_in<{}>;", graph.nodes.len());
-        emit!(text, ".reg .b32 \t{x};\n\tadd.u32 \t{x}, %smcc_first_x, {index};");
         match index {
             0 => emit!(text, "mov.pred \t{entry}, 1;"),
             _ => emit!(text, "setp.gt.u32 \t{entry}, %smcc_count, {index};"),
@@ -147,33 +181,51 @@ impl Block<'_> {
 
     /// Appends the instruction `at`, to run only where a predicate holds, or else always.
     pub fn instruction(&self, at: usize, only_if: Option<&str>, text: &mut String) {
-        let body = self.source.body;
-        let instruction = &body.instructions[at];
+        let instruction = &self.source.body.instructions[at];
         let guard = only_if.map(|it| format!("@{} ", self.guard(it, instruction, true, text)));
+        text.extend(["\t", &guard.unwrap_or_default()]);
+        self.write(at, None, text);
+    }
+
+    /// Appends the load or store `at` as one vector, of the `value` that it moves in each of the
+    /// `copies`, at the first one's address.
+    pub fn vector(copies: &[Self], at: usize, value: Term, text: &mut String) {
+        let registers = copies.iter().flat_map(|it| Some(it.register(value.register()?)));
+        text.push('\t');
+        copies[0].write(at, Some((value.span, registers.collect())), text);
+    }
+
+    fn write(&self, at: usize, vector: Option<(Span, Vec<String>)>, text: &mut String) {
+        let body = self.source.body;
+        let instruction @ Instruction { opcode, opcode_span, .. } = &body.instructions[at];
         let mut edits = Edits::default();
         // nvcc can put `.nc` on a load of what the thread has just stored, where only a branch
         // keeps ptxas from swapping the two.
-        if instruction.opcode.has("nc") {
-            for (offset, modifier) in instruction.opcode.text.match_indices(".nc") {
-                let start = instruction.opcode_span.start + offset as u32;
+        if opcode.has("nc") {
+            for (offset, modifier) in opcode.text.match_indices(".nc") {
+                let start = opcode_span.start + offset as u32;
                 edits.remove(Span { start, end: start + modifier.len() as u32 });
             }
         }
         self.hints.edit(body, at, &mut edits);
+        if let (Some((_, values)), Some(of_type)) = (&vector, opcode.text.rfind('.')) {
+            edits.insert(opcode_span.start + of_type as u32, format!(".v{}", values.len()));
+        }
         for term in body.terms(body.operands(instruction)) {
-            let name = match (term.meaning, indices::stand_in(body.text(term.span))) {
+            let name = match (term.meaning, &vector) {
+                (_, Some((span, values))) if *span == term.span => {
+                    Some(format!("{{{}}}", values.join(", ")))
+                }
                 (Meaning::Register(register), _) => Some(self.register(register)),
-                (Meaning::Special, Some(indices::BLOCK_X)) => Some(self.block_x()),
-                (Meaning::Special, stand_in) => stand_in.map(str::to_owned),
+                (Meaning::Special, _) => self.special(body.text(term.span)),
                 (Meaning::Symbol, _) => {
                     self.shared.named_by(body, term).map(|it| self.shared.copy(it, self.index))
                 }
-                _ => None,
+                (Meaning::Number, _) => None,
             };
             name.into_iter().for_each(|it| edits.replace(term.span, it));
         }
-        text.extend(["\t", &guard.unwrap_or_default()]);
-        let unguarded = Span { start: instruction.opcode_span.start, end: instruction.span.end };
+        let unguarded = Span { start: opcode_span.start, end: instruction.span.end };
         edits.apply(body.source, unguarded, text);
         text.push('\n');
     }
@@ -201,7 +253,7 @@ impl Block<'_> {
     }
 
     /// Gives a predicate that holds where `runs` does, and any guard of the instruction is `value`.
-    fn guard<'p>(
+    pub fn guard<'p>(
         &self,
         runs: &'p str,
         instruction: &Instruction<'_>,

@@ -9,7 +9,7 @@ use super::order::Order;
 use crate::partition::device;
 use crate::partition::meter::Meter;
 use crate::partition::plan::Plan;
-use crate::partition::predicated::{self, Block, Source};
+use crate::partition::predicated::{self, Axis, Block, Source};
 use crate::template::emit;
 
 /// A node that costs no more is run even if no block needs it. An access counts as several
@@ -36,7 +36,9 @@ pub(in crate::partition) fn step(
     text: &mut String,
 ) {
     let (source, liveness) = (&Source::new(body, graph), Liveness::new(body, graph, &plan.uses));
-    let blocks = (0..plan.width).map(|index| Block { source, hints, shared, is_common, index });
+    let axis = Axis::Blocks;
+    let blocks =
+        (0..plan.width).map(|index| Block { source, hints, shared, is_common, axis, index });
     let loads = body.instructions.iter().filter(|it| !predicated::is_pure(body, it));
     let words: u64 =
         loads.flat_map(|it| body.writes(it)).map(|it| body.declaration(it).bytes.div_ceil(4)).sum();
@@ -45,6 +47,7 @@ pub(in crate::partition) fn step(
         Writer { source, plan, liveness, meter, blocks: blocks.collect(), lacks_registers };
     *text += "\t{\n";
     *text += &device::STEP_BLOCKS;
+    plan.vectors.iter().for_each(|it| it.step(source, hints, text));
     shared.declare(plan.width, text);
     writer.blocks.iter().for_each(|it| it.begin(body.instructions.iter(), text));
     writer.nodes(&plan.order.nodes, None, text);

@@ -26,13 +26,17 @@ mod common;
 mod emit;
 mod hazards;
 mod order;
+mod strides;
+mod vector;
 mod width;
 
 use smcc_ptx::{Body, FlowGraph, Function, Rows, Uses};
 
 pub(super) use self::emit::step;
 use self::order::Order;
-use super::predicated::SharedVariables;
+use self::vector::Vectors;
+use super::device;
+use super::predicated::{SharedVariables, VECTOR};
 use crate::analysis::facts::Facts;
 use crate::analysis::footprint::Footprint;
 use crate::contraction;
@@ -46,6 +50,7 @@ pub(super) struct Interleaving<'m> {
     shared: SharedVariables<'m>,
     uses: Uses,
     is_common: Vec<bool>,
+    vectors: Option<Vectors<'m>>,
 }
 
 impl<'m> Interleaving<'m> {
@@ -71,6 +76,15 @@ impl<'m> Interleaving<'m> {
         // ptxas would not know a constant that is set under a predicate.
         let constants = contraction::constant_operands(body, &uses);
         let keeps_constants = constants.iter().all(|it| is_common[it.index()]);
-        keeps_constants.then_some(Self { width, rows, order, shared, uses, is_common })
+        let may_merge = width == VECTOR && shared.bytes() == 0;
+        let vectors = may_merge.then(|| Vectors::find(body, graph, &uses, &order)).flatten();
+        keeps_constants.then_some(Self { width, rows, order, shared, uses, is_common, vectors })
+    }
+
+    /// Appends what a worker does before its first step.
+    pub fn prepare(&self, text: &mut String) {
+        if self.vectors.is_some() {
+            *text += &device::PREPARE_VECTORS;
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::partition::predicated::words_loaded;
 /// An instruction cache holds several copies of so many.
 pub(super) const MAX_INSTRUCTIONS: usize = 256;
 /// Loaded 32-bit words that a thread should have in flight.
-const WORDS_IN_FLIGHT: u64 = 24;
+pub(super) const WORDS_IN_FLIGHT: u64 = 24;
 /// More would leave an SM with few workers, and little L1 cache.
 const SHARED_BYTES: u64 = 24 * 1024;
 /// More than this in each thread keeps shared memory busy. An atomic counts as several.
