@@ -134,8 +134,8 @@ impl Writer<'_> {
         let Source { body, graph, .. } = self.source;
         let order @ Order { loops, same_as, .. } = &self.plan.order;
         let stretch = order.nodes.iter().filter(|&&it| loops.innermost(it) == within);
-        let stretch = stretch.flat_map(|&it| graph.nodes[it].instructions.clone());
-        let last_load = stretch.filter(|&at| self.is_load(at)).next_back();
+        let mut stretch = stretch.flat_map(|&it| graph.nodes[it].instructions.clone());
+        let last_load = stretch.rfind(|&at| self.is_load(at));
         let waiting = order.waiting(graph, node, within);
         for at in graph.nodes[node].instructions.clone().filter(|&at| !self.is_common(at)) {
             match body.instructions[at].opcode.class {
