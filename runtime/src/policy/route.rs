@@ -111,8 +111,9 @@ pub fn may_hang(Facts { work, partition, neighbours, .. }: &Facts<'_>, place: Pl
 /// needs nothing but the program's own call.
 pub fn is_repeatable(Facts { work, partition, .. }: &Facts<'_>, choice: &Choice) -> bool {
     let Work::Kernel(kernel) = work else { return false };
+    let may_change = [Reason::Trial, Reason::Unmeasured, Reason::NotLoaded, Reason::Refused];
     (choice.route, partition.anchor, partition.is_capped) == (Route::Fence, None, false)
-        && !matches!(choice.reason, Reason::Trial | Reason::NotLoaded | Reason::Refused)
+        && !may_change.contains(&choice.reason)
         && !kernel.needs_all_blocks()
 }
 

@@ -154,3 +154,17 @@ fn only_a_plain_launch_whose_blocks_need_not_meet_is_repeated() {
     assert!(!is_repeated(kernel(513, Some(ROOMY), ALONE), ALONE));
     assert!(!is_repeated(kernel(1, Some(ROOMY), TRIMMED), TRIMMED));
 }
+
+#[test]
+fn a_launch_is_not_repeated_while_its_trials_are_still_in_the_queue() {
+    let is_repeated = |winner| {
+        let time = Figure { value: Some(500.0), is_settled: true };
+        let measured =
+            Measured { time, trials: trials::Trials::over(winner), ..Measured::default() };
+        let work = Work::Kernel(kernel(513, Some(ROOMY), ALONE));
+        plan(&Facts { work, partition: ALONE, neighbours: Neighbours::default(), measured })
+            .repeats_until
+            .is_some()
+    };
+    assert_eq!([None, Some(Fence)].map(is_repeated), [false, true]);
+}
