@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::support::{Folder, GPU, Run, SMCC, fixture};
 use crate::toolchain::{Code, images, probed_copy, real_nvcc};
+use crate::yielding::with_random_holds;
 
 const PTXAS: [&str; 2] = ["TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"];
 
@@ -72,6 +73,26 @@ fn triton_and_torch_compile_run_as_twins() {
         .succeed();
     assert_ran_as_twin(&folder, "double");
     assert_ran_as_twin(&folder, "triton_poi_fused");
+}
+
+#[test]
+#[ignore = "needs a GPU, and PyTorch"]
+fn tritons_products_and_attention_are_suspended_and_give_a_plain_runs_bits() {
+    let (folder, _alone) = (with_toolkit(), GPU.write());
+    let run = |launcher: &[&str]| {
+        let mut python = python(&folder, launcher, "triton_suspended.py");
+        python.env("PTXAS_OPTIONS", "--smcc-yield-points").succeed().stdout
+    };
+    // A yielding twin needs a fence with no spare SMs.
+    let launcher = AS_TWINS.map(|it| if it.starts_with("--sms") { "--sms=8" } else { it });
+    let expected = run(&[]);
+    assert_eq!(with_random_holds(&folder, || run(&launcher)), expected);
+    let report: Value = folder.read("report.json").parse().unwrap();
+    let kernels = report["kernels"].as_array().unwrap();
+    for name in ["product", "persistent_product", "product_by_tma", "attention"] {
+        let kernel = kernels.iter().find(|it| it["name"] == name).unwrap();
+        assert!(kernel["suspensions"].as_u64() > Some(0), "{kernel}");
+    }
 }
 
 #[test]
