@@ -3,7 +3,8 @@
 use smcc_passes::Outcome;
 use smcc_passes::partition::{self, Options};
 
-/// Returns the traits in the companion's name, any obstacle, and whether the twin looks ahead.
+/// Returns the traits in the companion's name, any obstacle, and whether the twin looks ahead or
+/// has vectors.
 fn verdict(statements: &str) -> String {
     let source = format!(
         ".version 8.0 .target sm_90 .address_size 64
@@ -21,8 +22,10 @@ fn verdict(statements: &str) -> String {
     if let Outcome::Single { reason } = remark.outcome {
         verdict += &format!(" {reason}");
     }
-    let looks_ahead = rewrite.additions.concat().contains("%smcc_next_");
-    verdict + if looks_ahead { " ahead" } else { "" }
+    let text = rewrite.additions.concat();
+    let marks = [("%smcc_next_", " ahead"), ("%smcc_tries_vectors", " vectors")];
+    verdict.extend(marks.iter().filter(|it| text.contains(it.0)).map(|it| it.1));
+    verdict
 }
 
 #[track_caller]
@@ -314,6 +317,38 @@ fn a_join_that_a_return_goes_around_keeps_a_twin_from_looping() {
             "setp.gt.u32 p, x, 9; @p bra otherwise; setp.eq.u32 q, t, 0; @q bra join; {parting}
             bra join; otherwise: {otherwise} join: vote.sync.ballot.b32 a, q, -1;
             setp.eq.u32 p, x, 1; @p bra out; st.global.u32 [at], a;"
+        )
+    });
+}
+
+#[test]
+fn vectors_need_neighbouring_elements_and_arithmetic_that_ptxas_sees_as_before() {
+    let (yes, no) = ("loop4 vectors", "loop4");
+    let cases = [
+        ("ld.global.f32 g, [own];", yes),
+        ("ld.global.f32 g, [own+-16];", yes),
+        ("ld.global.f32 g, [own+0x20];", yes),
+        ("ld.global.f32 g, [own+4];", no),
+        ("ld.global.f32 g, [own+0144];", no),
+        ("ld.global.f32 {g}, [own];", no),
+        ("ld.global.f32 g, [at];", yes),
+        ("ldu.global.f32 g, [at];", no),
+        // The twin has a barrier after each step, which a warp must not skip.
+        ("ld.global.f32 g, [own]; isspacep.shared p, own;", no),
+        ("ld.global.f32 g, [own]; mov.u32 b, %tid.y;", yes),
+        ("ld.global.f32 g, [own]; mov.u32 b, %tid.r;", no),
+        // ptxas would know `b` in each copy.
+        ("ld.global.f32 f, [own]; and.b32 b, t, 1; mov.f32 g, f;", yes),
+        (
+            "ld.global.f32 f, [own]; and.b32 b, t, 1; setp.eq.u32 p, b, 0; selp.f32 g, f, 1.0, p;",
+            no,
+        ),
+        ("ld.global.f32 f, [own]; and.b32 b, t, 3; cvt.rn.f32.u32 h, b; sin.approx.f32 g, h;", no),
+    ];
+    check(&cases, |load| {
+        format!(
+            ".reg .b64 own; mad.lo.u32 a, x, size, t; mad.wide.u32 own, a, 4, in1; {load}
+            st.global.f32 [own], g;"
         )
     });
 }

@@ -138,11 +138,7 @@ impl<'a> Body<'a> {
         else {
             return None;
         };
-        let text = self.text(operand.span);
-        match text.strip_prefix('-') {
-            Some(magnitude) => crate::lexer::integer(magnitude).map(u64::wrapping_neg),
-            None => crate::lexer::integer(text),
-        }
+        crate::lexer::signed_integer(self.text(operand.span))
     }
 
     /// Splits `[base+offset]` or `base+offset`. The offset is a constant expression, or nothing.

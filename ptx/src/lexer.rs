@@ -71,3 +71,11 @@ pub(crate) fn integer(literal: &str) -> Option<u64> {
         _ => digits.parse().ok(),
     }
 }
+
+/// The value of an integer literal that may have a minus sign, in two's complement.
+pub fn signed_integer(text: &str) -> Option<u64> {
+    match text.strip_prefix('-') {
+        Some(magnitude) => integer(magnitude).map(u64::wrapping_neg),
+        None => integer(text),
+    }
+}

@@ -36,6 +36,7 @@ pub use edit::Edits;
 pub use error::ParseError;
 pub use flow_graph::{FlowGraph, Node};
 pub use instruction::{Call, Guard, Instruction, Meaning, Operand, Register, Shape, Term};
+pub use lexer::signed_integer;
 pub use liveness::Liveness;
 pub use location::{Location, Place};
 pub use loops::{Loop, LoopId, Loops};

@@ -34,5 +34,6 @@ pub(crate) fn is_derived(special: &str) -> bool {
 
 /// Whether a special register is a thread's or a block's index, or the size of a block or a grid.
 pub(crate) fn is_index(special: &str) -> bool {
-    stand_in(special).is_some() || special.contains("tid.")
+    let of_threads = matches!(special.split_once('.'), Some(("%tid" | "%ntid", "x" | "y" | "z")));
+    of_threads || stand_in(special).is_some()
 }

@@ -76,7 +76,8 @@ impl<'m> Interleaving<'m> {
         // ptxas would not know a constant that is set under a predicate.
         let constants = contraction::constant_operands(body, &uses);
         let keeps_constants = constants.iter().all(|it| is_common[it.index()]);
-        let may_merge = width == VECTOR && shared.bytes() == 0;
+        let may_merge =
+            width == VECTOR && shared.bytes() == 0 && !facts.contains(Facts::SHARED_MEMORY);
         let vectors = may_merge.then(|| Vectors::find(body, graph, &uses, &order)).flatten();
         keeps_constants.then_some(Self { width, rows, order, shared, uses, is_common, vectors })
     }

@@ -16,7 +16,9 @@
 
 use std::collections::BTreeSet;
 
-use smcc_ptx::{Body, Class, FlowGraph, Instruction, Meaning, Register, Term, Uses};
+use smcc_ptx::{
+    Body, Class, FlowGraph, Instruction, Meaning, Register, Shape, Term, Uses, signed_integer,
+};
 
 use super::order::Order;
 use super::strides::Strides;
@@ -49,7 +51,7 @@ struct Access {
 }
 
 impl<'m> Vectors<'m> {
-    /// For a kernel that can be interleaved, and has no shared memory.
+    /// For a kernel that can be interleaved, and whose twin has no barrier between steps.
     pub fn find(body: &'m Body<'m>, graph: &FlowGraph, uses: &Uses, order: &Order) -> Option<Self> {
         let (mut early, mut late, mut exits) = (Vec::new(), Vec::new(), Vec::new());
         let mut is_early = vec![false; body.register_count];
@@ -70,12 +72,15 @@ impl<'m> Vectors<'m> {
                 }
             }
         }
+        if has_reals_by_thread(body, early.iter().chain(&late)) {
+            return None;
+        }
         // Any other access would be less coalesced than it was.
         let (strides, mut accesses) = (Strides::new(body, &early), Vec::new());
         for (at, instruction) in late.iter().map(|&at| (at, &body.instructions[at])) {
             match instruction.opcode.class {
                 Class::Arithmetic => {}
-                Class::Load if strides.is_same_in_all(instruction) => {}
+                _ if instruction.opcode.name == "ld" && strides.is_same_in_all(instruction) => {}
                 _ => {
                     let is_next = |it: &Access| strides.of(it.base) == Some(it.bytes);
                     accesses.push(Access::new(body, at).filter(is_next)?);
@@ -181,6 +186,22 @@ fn can_move(body: &Body<'_>, uses: &Uses, instruction: &Instruction<'_>) -> bool
         && body.writes(instruction).all(|it| uses.definition(it).is_some())
 }
 
+/// Whether the thread's index reaches a floating-point operation, other than through an address.
+/// ptxas knows other bits of it here than in the original. It could then fuse a product that a
+/// selection kept from its sum, or work out an approximate operation exactly.
+fn has_reals_by_thread<'i>(body: &Body<'_>, in_order: impl Iterator<Item = &'i usize>) -> bool {
+    let mut depends = vec![false; body.register_count];
+    let instructions = in_order.map(|&at| &body.instructions[at]);
+    instructions.filter(|it| it.opcode.class == Class::Arithmetic).any(|instruction| {
+        let reads_index = body.inputs(instruction).iter().any(|it| match it.register() {
+            Some(register) => depends[register.index()],
+            None => body.text(it.span) == indices::THREAD_X,
+        });
+        body.writes(instruction).for_each(|it| depends[it.index()] = reads_index);
+        reads_index && instruction.opcode.is_floating()
+    })
+}
+
 impl Access {
     /// It must be a plain one to global memory, whose vector is aligned when its base is.
     fn new(body: &Body<'_>, at: usize) -> Option<Self> {
@@ -192,12 +213,13 @@ impl Access {
             }
             _ => return None,
         };
-        let &[value] = body.terms(std::slice::from_ref(value)) else { return None };
+        (value.shape == Shape::Single).then_some(())?;
+        let &value = body.terms(std::slice::from_ref(value)).first()?;
         let (bytes, (base, offset)) = (instruction.opcode.bytes()?, body.base_and_offset(address)?);
         let (base, offset) = (base.register()?, if offset.is_empty() { "0" } else { offset });
         let fits = body.declaration(value.register()?).bytes <= 4
             && body.declaration(base).bytes == 8
-            && offset.parse::<i64>().ok()? % i64::from(bytes * VECTOR) == 0;
+            && signed_integer(offset)?.is_multiple_of((bytes * VECTOR).into());
         fits.then_some(Self { at, value, base, bytes: bytes.into() })
     }
 }
