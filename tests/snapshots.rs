@@ -41,7 +41,7 @@ fn ptx_fixtures() {
     for path in files("ptx", "ptx") {
         let (remarks, added) = rewrite(&Folder::new(), &path);
         // The short fixtures show every part of a twin. The long ones would only repeat them.
-        let is_short = added.lines().count() < 600;
+        let is_short = added.lines().count() < 800;
         assert_snapshot(&path, &if is_short { remarks + &added } else { remarks });
     }
 }
