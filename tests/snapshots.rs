@@ -40,9 +40,10 @@ fn rewrite(folder: &Folder, input: &Path) -> (String, String) {
 fn ptx_fixtures() {
     for path in files("ptx", "ptx") {
         let (remarks, added) = rewrite(&Folder::new(), &path);
-        // The short fixtures show every part of a twin. The long ones would only repeat them.
-        let is_short = added.lines().count() < 800;
-        assert_snapshot(&path, &if is_short { remarks + &added } else { remarks });
+        // These show every part of a twin. The others would only repeat them.
+        let shown = ["add.ptx", "calls.ptx", "declines.ptx", "tile.ptx"];
+        let is_shown = shown.iter().any(|it| path.ends_with(it));
+        assert_snapshot(&path, &if is_shown { remarks + &added } else { remarks });
     }
 }
 
