@@ -1,33 +1,45 @@
 //! Where each register is written and read.
 
+use std::mem::replace;
+
 use crate::body::Body;
 use crate::instruction::Register;
 
 /// Instructions are given by their indices, in ascending order.
 #[derive(Debug)]
 pub struct Uses {
-    writers: Vec<Vec<usize>>,
-    readers: Vec<Vec<usize>>,
+    writers: Lists,
+    readers: Lists,
+}
+
+/// A list of instructions for each register, end to end. A kernel has too many registers to
+/// allocate for each.
+#[derive(Debug)]
+struct Lists {
+    /// Where each one starts, and the last one ends.
+    starts: Vec<u32>,
+    instructions: Vec<usize>,
 }
 
 impl Uses {
     pub fn new(body: &Body<'_>) -> Self {
-        let none = vec![Vec::new(); body.register_count];
-        let (mut writers, mut readers) = (none.clone(), none);
+        let (mut writes, mut reads) = (Vec::new(), Vec::new());
+        let mut last_reader = vec![usize::MAX; body.register_count];
         for (at, instruction) in body.instructions.iter().enumerate() {
-            body.writes(instruction).for_each(|it| writers[it.index()].push(at));
-            body.reads(instruction).for_each(|it| readers[it.index()].push(at));
+            writes.extend(body.writes(instruction).map(|it| (it, at)));
+            let is_first = |it: &Register| replace(&mut last_reader[it.index()], at) != at;
+            reads.extend(body.reads(instruction).filter(is_first).map(|it| (it, at)));
         }
-        readers.iter_mut().for_each(Vec::dedup);
+        let [writers, readers] = [writes, reads].map(|it| Lists::new(body.register_count, &it));
         Self { writers, readers }
     }
 
     pub fn writers(&self, register: Register) -> &[usize] {
-        &self.writers[register.index()]
+        self.writers.of(register)
     }
 
     pub fn readers(&self, register: Register) -> &[usize] {
-        &self.readers[register.index()]
+        self.readers.of(register)
     }
 
     /// The instruction that gives a register its value, if only one does.
@@ -36,5 +48,24 @@ impl Uses {
             [only] => Some(only),
             _ => None,
         }
+    }
+}
+
+impl Lists {
+    fn new(registers: usize, pairs: &[(Register, usize)]) -> Self {
+        let (mut starts, mut instructions) = (vec![0; registers + 1], vec![0; pairs.len()]);
+        pairs.iter().for_each(|(register, _)| starts[register.index()] += 1);
+        (0..registers).for_each(|it| starts[it + 1] += starts[it]);
+        // Each list is filled from its end.
+        for &(register, at) in pairs.iter().rev() {
+            starts[register.index()] -= 1;
+            instructions[starts[register.index()] as usize] = at;
+        }
+        Self { starts, instructions }
+    }
+
+    fn of(&self, register: Register) -> &[usize] {
+        let [start, end] = [0, 1].map(|it| self.starts[register.index() + it] as usize);
+        &self.instructions[start..end]
     }
 }
