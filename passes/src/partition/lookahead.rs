@@ -1,8 +1,8 @@
 //! Starts the next block's first loads before the present block's work.
 //!
-//! Blocks that are long, or use much shared memory, are not interleaved. But most of
-//! them begin by loading from addresses that depend only on their indices, and then wait. Blocks
-//! run in no promised order, so the next may as well have begun already:
+//! Blocks that are long, or use much shared memory, are not interleaved. But most of them begin by
+//! loading from addresses that depend only on their indices, and then wait. Blocks run in no
+//! promised order, so the next may as well have begun already:
 //!
 //! ```text
 //! loop:                     ld next, [a(x)];

@@ -60,14 +60,14 @@ impl Meter {
     /// The statement that counts just before the instruction `at`, if there is one.
     pub fn count(&self, at: usize) -> Option<String> {
         let Self::Counted(counts) = self else { return None };
-        let bytes = counts[counts.binary_search_by_key(&at, |it| it.0).ok()?].1;
-        Some(format!("add.u32 \t%smcc_moved, %smcc_moved, {bytes};"))
+        Some(addition(counts[counts.binary_search_by_key(&at, |it| it.0).ok()?].1))
     }
 
     /// Makes the body count.
     pub fn edit_body(&self, body: &Body<'_>, edits: &mut Edits<'_>) {
-        for (at, instruction) in body.instructions.iter().enumerate() {
-            self.count(at).inspect(|it| edits.insert(instruction.span.start, format!("{it}\n\t")));
+        let Self::Counted(counts) = self else { return };
+        for &(at, bytes) in counts {
+            edits.insert(body.instructions[at].span.start, addition(bytes) + "\n\t");
         }
     }
 
@@ -79,6 +79,10 @@ impl Meter {
             Self::Counted(_) => format!("\tmov.u32 \t%smcc_a, %smcc_moved;\n{CLEAR}"),
         };
     }
+}
+
+fn addition(bytes: u32) -> String {
+    format!("add.u32 \t%smcc_moved, %smcc_moved, {bytes};")
 }
 
 fn within<'a>(graph: &FlowGraph, node: usize, accesses: &'a [Access]) -> &'a [Access] {

@@ -75,11 +75,11 @@ impl<'m> Interleaving<'m> {
         let is_common = common::registers(body, graph, &uses, &order, &shared);
         // ptxas would not know a constant that is set under a predicate.
         let constants = contraction::constant_operands(body, &uses);
-        let keeps_constants = constants.iter().all(|it| is_common[it.index()]);
+        constants.iter().all(|it| is_common[it.index()]).then_some(())?;
         let may_merge =
             width == VECTOR && shared.bytes() == 0 && !facts.contains(Facts::SHARED_MEMORY);
         let vectors = may_merge.then(|| Vectors::find(body, graph, &uses, &order)).flatten();
-        keeps_constants.then_some(Self { width, rows, order, shared, uses, is_common, vectors })
+        Some(Self { width, rows, order, shared, uses, is_common, vectors })
     }
 
     /// Appends what a worker does before its first step.

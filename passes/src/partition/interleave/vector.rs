@@ -72,7 +72,7 @@ impl<'m> Vectors<'m> {
                 }
             }
         }
-        if has_reals_by_thread(body, early.iter().chain(&late)) {
+        if has_reals_by_thread(body) {
             return None;
         }
         // Any other access would be less coalesced than it was.
@@ -189,17 +189,16 @@ fn can_move(body: &Body<'_>, uses: &Uses, instruction: &Instruction<'_>) -> bool
 /// Whether the thread's index reaches a floating-point operation, other than through an address.
 /// ptxas knows other bits of it here than in the original. It could then fuse a product that a
 /// selection kept from its sum, or work out an approximate operation exactly.
-fn has_reals_by_thread<'i>(body: &Body<'_>, in_order: impl Iterator<Item = &'i usize>) -> bool {
-    let mut depends = vec![false; body.register_count];
-    let instructions = in_order.map(|&at| &body.instructions[at]);
-    instructions.filter(|it| it.opcode.class == Class::Arithmetic).any(|instruction| {
-        let reads_index = body.inputs(instruction).iter().any(|it| match it.register() {
-            Some(register) => depends[register.index()],
-            None => body.text(it.span) == indices::THREAD_X,
-        });
-        body.writes(instruction).for_each(|it| depends[it.index()] = reads_index);
-        reads_index && instruction.opcode.is_floating()
-    })
+fn has_reals_by_thread(body: &Body<'_>) -> bool {
+    let reads_index = |instruction: &Instruction<'_>, depends: &[bool]| {
+        instruction.opcode.class == Class::Arithmetic
+            && body.inputs(instruction).iter().any(|it| match it.register() {
+                Some(register) => depends[register.index()],
+                None => body.text(it.span) == indices::THREAD_X,
+            })
+    };
+    let depends = body.propagate(false, reads_index);
+    body.instructions.iter().any(|it| it.opcode.is_floating() && reads_index(it, &depends))
 }
 
 impl Access {
