@@ -89,13 +89,14 @@ impl Table {
             (Way::Fgpu, "FGPU scheme", [None; 2]),
         ] {
             let is_exempt = |it: &Row| matches!(way, Way::Twin) && it.name() == Some(EXEMPT);
-            let ratios = || long().filter(|it| !is_exempt(it)).filter_map(|it| it.ratio(way));
+            let ratios = || long().filter_map(|it| it.ratio(way));
+            let counted = long().filter(|it| !is_exempt(it)).filter_map(|it| it.ratio(way));
             let figure = |kind, value| Figure::new(format!("{name}, over 50 µs: {kind}"), value);
             figures.extend([
                 figure("best", quantile(ratios(), 0.0)),
                 figure("median", median(ratios())),
                 figure("geometric mean", geometric_mean(ratios())).at_most(most_mean),
-                figure("worst", quantile(ratios(), 1.0)).at_most(most),
+                figure("worst", quantile(counted, 1.0)).at_most(most),
             ]);
         }
         let mut winners = BTreeSet::from_iter(long().map(Row::name));
