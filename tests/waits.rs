@@ -203,6 +203,17 @@ fn a_graph_of_many_twins_follows_a_resize_at_once() {
 }
 
 #[test]
+fn a_graph_stays_movable_when_a_node_is_disabled_after_an_update() {
+    let machine = machine();
+    let mut running = Running::start(&mut tenant(&machine, "--name t --sms 64", "toggled_graph"));
+    machine.smcc("set t --sms 16").succeed();
+    writeln!(running.smcc.stdin.as_mut().unwrap()).unwrap();
+    let (Ended { status, stderr, .. }, log) = (running.end(), machine.read("sms.log"));
+    assert!(status.success(), "{stderr}");
+    assert_eq!(log.matches("sms=16").count(), 2, "{log}");
+}
+
+#[test]
 fn threads_launch_and_free_in_a_batch_tenant_beside_a_latency_tenant() {
     let machine = machine();
     let neighbour = Running::start(&mut tenant(&machine, "--sms 24 --class latency", "requests"));

@@ -12,7 +12,7 @@ use crate::cuda::{Context, Device, MemoryKind, Status, Stream};
 use crate::error::Logged;
 use crate::resources::Tenant;
 use crate::resources::drain;
-use crate::resources::quota::{self, Holder, QUOTA, Request, Shape, Shape2d};
+use crate::resources::quota::{self, Holder, QUOTA, Quota, Request, Shape, Shape2d};
 use crate::submit::partitions::{self, Owner};
 
 /// Where the driver writes an address, a handle or a size.
@@ -118,16 +118,19 @@ hooks! {
         allocate(made, Holder::Handle, allocation, || real(made, bytes, properties, flags))
     };
     cuMemRetainAllocationHandle: fn(handle: Answer, address: u64) => |real, _| {
-        real(handle, address).and_so(|| share(read(handle), Holder::Handle(read(handle))))
+        // The program may have released the handle since it mapped it.
+        real(handle, address)
+            .and_so(|| share(|it| it.mapping_at(address), Holder::Handle(read(handle))))
     };
     cuMemRelease: fn(handle: u64) => |real, _| free(Holder::Handle(handle), || real(handle));
     cuMemMap: fn(address: u64, bytes: u64, offset: u64, handle: u64, flags: u64) => |real, _| {
+        let mapping = Holder::Mapping(address, address.saturating_add(bytes));
         real(address, bytes, offset, handle, flags)
-            .and_so(|| share(handle, Holder::Mapping(address)))
+            .and_so(|| share(|_| Some(Holder::Handle(handle)), mapping))
     };
     cuMemUnmap: fn(address: u64, bytes: u64) => |real, _| {
-        let mappings = Holder::Mapping(address)..Holder::Mapping(address.saturating_add(bytes));
-        free_all(mappings, || real(address, bytes))
+        let end = address.saturating_add(bytes);
+        free_all(Holder::Mapping(address, 0)..Holder::Mapping(end, 0), || real(address, bytes))
     };
 
     cuArrayCreate_v2: fn(made: Answer, shape: Option<&Shape2d>) => |real, _| {
@@ -174,9 +177,9 @@ fn free_all(holders: impl RangeBounds<Holder>, real: impl FnOnce() -> Status) ->
     quota.release(holders, real)
 }
 
-fn share(handle: u64, other: Holder) {
+fn share(holder: impl FnOnce(&Quota) -> Option<Holder>, other: Holder) {
     if let Some(quota) = &*QUOTA {
-        quota.share(Holder::Handle(handle), other);
+        holder(quota).inspect(|&it| quota.share(it, other));
     }
 }
 

@@ -34,9 +34,11 @@ impl SaveAreas {
         let add = |it| (it < MOST_AREAS).then_some(it + 1);
         self.made.fetch_update(Relaxed, Relaxed, add).or(Err("every save area is in use"))?;
         let _relaxed = RelaxedCapture::begin();
-        let memory = Memory::new(self.bytes as usize)?;
-        api::cuMemsetD8Async(memory.address, 0, size_of::<SaveArea>(), stream)?;
-        Ok(memory)
+        let clear = |it: Memory| {
+            api::cuMemsetD8Async(it.address, 0, size_of::<SaveArea>(), stream).map(|()| it)
+        };
+        let made = Memory::new(self.bytes as usize).and_then(clear);
+        made.inspect_err(|_| _ = self.made.fetch_sub(1, Relaxed))
     }
 }
 

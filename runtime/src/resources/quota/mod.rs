@@ -37,7 +37,8 @@ pub enum Holder {
     Pointer(u64),
     Array(u64),
     Handle(u64),
-    Mapping(u64),
+    /// Its start and its end.
+    Mapping(u64, u64),
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +86,12 @@ impl Quota {
         if let Some(charge) = charges.get(&holder).and_then(|it| it.last().cloned()) {
             charges.entry(other).or_default().push(charge);
         }
+    }
+
+    /// The mapping that holds `address`, if its memory is charged.
+    pub fn mapping_at(&self, address: u64) -> Option<Holder> {
+        let last = *self.charges.lock().range(..=Holder::Mapping(address, u64::MAX)).next_back()?.0;
+        matches!(last, Holder::Mapping(_, end) if address < end).then_some(last)
     }
 
     /// Lets go once of each of `holders`, if `free` succeeds.

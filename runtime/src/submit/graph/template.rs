@@ -38,7 +38,17 @@ pub struct Replica {
     /// Of the probes that it was pinned with.
     version: Option<ProbeVersion>,
     stride: Option<usize>,
-    is_stale: bool,
+    /// Whether it was instantiated from the present clone, and so knows that clone's nodes.
+    knows_nodes: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Current,
+    NeedsUpdate,
+    /// An update would not enable or disable its nodes.
+    NeedsInstantiation,
 }
 
 impl Template {
@@ -60,6 +70,7 @@ impl Template {
         }
         api::cuGraphDestroy(std::mem::replace(&mut self.graph, graph.try_clone()?)).logged();
         self.outdate();
+        self.replicas.iter_mut().for_each(|it| it.knows_nodes = false);
         self.map_nodes(graph)
     }
 
@@ -84,7 +95,7 @@ impl Template {
     }
 
     fn outdate(&mut self) {
-        self.replicas.iter_mut().for_each(|it| it.is_stale = true);
+        self.replicas.iter_mut().for_each(|it| it.state = it.state.max(State::NeedsUpdate));
     }
 
     /// The executable for `variant`. What those that it replaces were using is given to
@@ -101,8 +112,11 @@ impl Template {
                 && (it.version, it.stride) == (version, stride)
         };
         let mut known = self.replicas.extract_if(.., is_it).next();
-        let refreshes =
-            |it: &mut Replica| !it.is_stale || self.refresh(it, variant, probes).logged().is_some();
+        let refreshes = |it: &mut Replica| match it.state {
+            State::Current => true,
+            State::NeedsUpdate => self.refresh(it, variant, probes).logged().is_some(),
+            State::NeedsInstantiation => false,
+        };
         known.take_if(|it| !refreshes(it)).into_iter().for_each(|it| retire(it.destroy()));
         let replica = known.map_or_else(|| self.instantiate(variant, probes), Ok)?;
         let excess = (self.replicas.len() + 1).saturating_sub(REPLICAS_KEPT);
@@ -125,10 +139,14 @@ impl Template {
             probes,
             call,
         )?;
-        let version = probes.map(|it| it.version);
-        let mut replica = Replica { executable, instance, version, stride, is_stale: false };
+        let (version, state) = (probes.map(|it| it.version), State::Current);
+        let mut replica = Replica { executable, instance, version, stride, knows_nodes: true, state };
         let mut disabled = self.disabled.iter().flat_map(|it| self.counterparts.get(it));
-        disabled.try_for_each(|&node| replica.set_enabled(node, false)).map(|()| replica)
+        if let Err(error) = disabled.try_for_each(|&node| replica.set_enabled(node, false)) {
+            replica.destroy();
+            return Err(error);
+        }
+        Ok(replica)
     }
 
     fn refresh(
@@ -140,7 +158,7 @@ impl Template {
         let _gates = self.add_gates(variant)?;
         let call = || api::cuGraphExecUpdate_v2(replica.executable, self.graph, &mut [0; 3]);
         replica.instance.update(self.graph, None, probes, call)?;
-        replica.is_stale = false;
+        replica.state = State::Current;
         Ok(())
     }
 
@@ -176,6 +194,10 @@ impl Drop for Template {
 
 impl Replica {
     fn set_enabled(&mut self, node: Node, is_enabled: bool) -> Result<()> {
+        if !self.knows_nodes {
+            self.state = State::NeedsInstantiation;
+            return Ok(());
+        }
         self.instance.set_enabled(node, is_enabled);
         api::cuGraphNodeSetEnabled(self.executable, node, is_enabled.into())
     }
