@@ -55,7 +55,7 @@ pub struct YieldingTwin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProbedCopy {
-    /// How many parameters the original has. The [`crate::probe::Extras`] follow them.
+    /// How many parameters the original has. The copy's own follow them.
     pub parameters: usize,
     pub arenas: usize,
     /// Tells apart copies that have other probes, or other numbers for their sites.

@@ -16,7 +16,7 @@ pub const COUNTER_BYTES: usize = SLOTS * size_of::<u64>();
 /// Counts the launches for which no slot was left.
 pub const OVERFLOW_SLOT: usize = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Record {
     Partition(Partition),
     Counter { slot: usize, counts: Counted },
@@ -31,7 +31,7 @@ pub struct Miss {
     pub why: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Partition {
     /// As the program numbers it.
     pub device: i32,

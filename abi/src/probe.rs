@@ -73,17 +73,6 @@ pub struct Context {
     pub arguments: [u64; ARGUMENTS],
 }
 
-/// The values of the parameters that a probed kernel has after its original's. PTX names them
-/// `__smcc_first_site`, `__smcc_kernel`, `__smcc_launch`, `__smcc_maps0` and so on.
-#[derive(Clone, Debug, Default)]
-pub struct Extras {
-    pub first_site: u32,
-    pub kernel: u32,
-    pub launch: u32,
-    /// For each probe, the device address of its [`crate::maps::Arena`].
-    pub maps: Vec<u64>,
-}
-
 /// What the hook pass made of a module.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -98,7 +87,7 @@ pub struct Probed {
     pub parameters: usize,
     /// The name of its probed copy, or why it has none.
     pub entry: Result<String, String>,
-    /// They are numbered from [`Extras::first_site`].
+    /// They are numbered from the parameter `__smcc_first_site`.
     pub sites: Vec<Site>,
     /// What its probes asked to see and will not, each as a sentence.
     pub omissions: Vec<String>,

@@ -1,6 +1,5 @@
 //! The runtime's errors, and how the user hears of them.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe, Location};
 
@@ -14,7 +13,7 @@ pub enum Error {
     #[error("the GPU was busy, and the driver {0} only when it is idle")]
     Busy(&'static str),
     #[error("{0}")]
-    Other(Cow<'static, str>),
+    Other(String),
 }
 
 impl Error {
@@ -28,13 +27,14 @@ macro_rules! from_messages {
     ($($source:ty),*) => {$(
         impl From<$source> for Error {
             fn from(cause: $source) -> Self {
-                Self::Other(cause.to_string().into())
+                Self::Other(cause.to_string())
             }
         }
     )*};
 }
 
 from_messages!(
+    &str,
     String,
     rustix::io::Errno,
     std::io::Error,
@@ -42,12 +42,6 @@ from_messages!(
     serde_json::Error,
     smcc_registry::Error
 );
-
-impl From<&'static str> for Error {
-    fn from(message: &'static str) -> Self {
-        Self::Other(message.into())
-    }
-}
 
 pub trait Logged<T> {
     /// For a failure that the caller can go on without. It is written to `SMCC_LOG`.

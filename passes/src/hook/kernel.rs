@@ -115,7 +115,7 @@ fn write(
     Ok(Made { text, listing, calls: reach.calls })
 }
 
-/// The name and size of each of the [`smcc_abi::probe::Extras`].
+/// The name and size of each of the parameters that a copy has after its original's.
 fn extras(job: &Job<'_>) -> Vec<(String, u64)> {
     let maps = (0..job.probes.arenas()).map(Input::Maps);
     let inputs = [Input::Site, Input::Kernel, Input::Launch].into_iter().chain(maps);

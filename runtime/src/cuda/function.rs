@@ -8,7 +8,9 @@ use cudarc::driver::sys::{
     CUjit_option, CUjitInputType, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
 };
 
-use super::{Arguments, Function, Library, Link, Module, Packed, Slot, Status, Stream, api, get};
+use super::{
+    Arguments, Function, Library, Link, Module, Packed, Slot, Status, Stream, api, get, list,
+};
 use crate::error::{Error, Logged, Result};
 
 /// What a program can set on a kernel, but for its limit of shared memory.
@@ -149,14 +151,6 @@ impl Module {
         let fill = |to, count| unsafe { api::cuModuleEnumerateFunctions(to, count, self) };
         list(get(|it| api::cuModuleGetFunctionCount(it, self))?, fill)
     }
-}
-
-fn list(count: u32, fill: impl FnOnce(*mut Function, u32) -> Result<()>) -> Result<Vec<Function>> {
-    let mut functions = vec![Function::default(); count as usize];
-    if count > 0 {
-        fill(functions.as_mut_ptr(), count)?;
-    }
-    Ok(functions)
 }
 
 impl Library {

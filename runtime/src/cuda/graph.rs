@@ -10,6 +10,7 @@ use cudarc::driver::sys::{
 
 use super::{
     Arguments, Attribute, Context, Executable, Function, Geometry, Graph, Node, Packed, api, get,
+    list,
 };
 use crate::error::{Logged, Result};
 
@@ -163,13 +164,9 @@ impl Graph {
 
     pub fn nodes(self) -> Result<Vec<Node>> {
         // SAFETY: with no array, the call only counts.
-        let mut count = get(|it| unsafe { api::cuGraphGetNodes(self, ptr::null_mut(), it) })?;
-        let mut nodes = vec![Node::default(); count];
-        if count > 0 {
-            // SAFETY: there is room for `count`.
-            unsafe { api::cuGraphGetNodes(self, nodes.as_mut_ptr(), &mut count) }?;
-        }
-        Ok(nodes)
+        let count = get(|it| unsafe { api::cuGraphGetNodes(self, ptr::null_mut(), it) })?;
+        // SAFETY: `list` makes room for `count`.
+        list(count as u32, |to, count| unsafe { api::cuGraphGetNodes(self, to, &mut (count as _)) })
     }
 }
 

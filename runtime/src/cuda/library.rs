@@ -37,12 +37,13 @@ pub(crate) use at_load;
 /// load, since a signal handler or a child of `vfork` cannot safely call the loader.
 macro_rules! next {
     ($name:ident: fn($($parameter:ty),*) -> $result:ty) => {{
-        static NEXT: $crate::cuda::Next = $crate::cuda::Next::new(concat!(stringify!($name), "\0"));
-        $crate::cuda::at_load!({ NEXT.address(); });
+        use $crate::cuda::Symbol;
+        static NEXT: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+        $crate::cuda::at_load!({ NEXT.address_in_libc(); });
         type Real = unsafe extern "C" fn($($parameter),*) -> $result;
         // SAFETY: this library links against glibc, which has that function with that signature.
         #[allow(unused_unsafe)]
-        unsafe { std::mem::transmute::<*mut std::ffi::c_void, Real>(NEXT.address()) }
+        unsafe { std::mem::transmute::<*mut std::ffi::c_void, Real>(NEXT.address_in_libc()) }
     }};
 }
 pub(crate) use next;
@@ -66,28 +67,7 @@ fn past_ours(find: impl Fn(*mut c_void) -> *mut c_void) -> *mut c_void {
     if next.is_null() { find(libc::RTLD_DEFAULT) } else { next }
 }
 
-/// A function of libc, for [`next`].
-pub struct Next(Symbol);
-
-impl Next {
-    pub const fn new(name_with_nul: &'static str) -> Self {
-        Self(Symbol::new(name_with_nul))
-    }
-
-    pub fn address(&self) -> *mut c_void {
-        let Symbol { name, address } = &self.0;
-        // SAFETY: the strings end in NUL.
-        let find = |scope| unsafe {
-            match name.to_bytes().starts_with(b"posix_spawn") {
-                true => libc::dlvsym(scope, name.as_ptr(), SPAWN_VERSION.as_ptr()),
-                false => real_dlsym()(scope, name.as_ptr()),
-            }
-        };
-        cached(address, || past_ours(find))
-    }
-}
-
-/// A function that libcuda exports.
+/// A function that libcuda exports, or for [`next`] one of libc.
 pub struct Symbol {
     pub name: &'static CStr,
     address: AtomicPtr<c_void>,
@@ -110,6 +90,17 @@ impl Symbol {
             let entry = redirected.iter().flatten().find(|&&(hook, _)| hook == found as usize);
             entry.map_or(found, |&(_, real)| real as *mut c_void)
         })
+    }
+
+    pub fn address_in_libc(&self) -> *mut c_void {
+        // SAFETY: the strings end in NUL.
+        let find = |scope| unsafe {
+            match self.name.to_bytes().starts_with(b"posix_spawn") {
+                true => libc::dlvsym(scope, self.name.as_ptr(), SPAWN_VERSION.as_ptr()),
+                false => real_dlsym()(scope, self.name.as_ptr()),
+            }
+        };
+        cached(&self.address, || past_ours(find))
     }
 }
 

@@ -27,9 +27,7 @@ pub use self::function::{Attribute, Geometry, LaunchConfig, LaunchDetails};
 pub use self::graph::{BatchNode, KernelNode, KernelNodeV1, NodeKind, NodeParameters, OwnedNode};
 pub use self::image::Image;
 pub use self::input::Input;
-pub use self::library::{
-    Next, Symbol, exported_name, open_driver, real_dlopen, real_dlsym, redirect,
-};
+pub use self::library::{Symbol, exported_name, open_driver, real_dlopen, real_dlsym, redirect};
 pub(crate) use self::library::{at_load, next};
 pub use self::linker::{JitOptions, LinkInput};
 pub use self::memory::{Mapped, Memory, MemoryKind, Shared, Staging, share, unshare};
@@ -143,4 +141,16 @@ pub struct Device(pub i32);
 fn get<T: Default>(call: impl FnOnce(&mut T) -> Result<()>) -> Result<T> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
+}
+
+/// What `fill` writes to an array of `count` elements. The driver refuses an empty one.
+fn list<T: Clone + Default>(
+    count: u32,
+    fill: impl FnOnce(*mut T, u32) -> Result<()>,
+) -> Result<Vec<T>> {
+    let mut all = vec![T::default(); count as usize];
+    if count > 0 {
+        fill(all.as_mut_ptr(), count)?;
+    }
+    Ok(all)
 }

@@ -61,7 +61,7 @@ fn client() -> Option<&'static Client> {
 
 /// Takes a client off the GPU, which it cannot use again.
 pub fn leave() -> Option<Turn> {
-    let (client, _blocked) = (client()?, signals::block_all());
+    let (client, _blocked) = (client()?, smcc_signals::block_all());
     Turn::take().inspect(|_| client.run_script())
 }
 
@@ -113,8 +113,11 @@ impl Client {
             libc::posix_spawn_file_actions_addclosefrom_np(&mut files, 3);
             libc::posix_spawnattr_init(&mut attributes);
             libc::posix_spawnattr_setflags(&mut attributes, flags as i16);
-            libc::posix_spawnattr_setsigmask(&mut attributes, &signals::set(signals::fatal()));
-            libc::posix_spawnattr_setsigdefault(&mut attributes, &signals::set([libc::SIGCHLD]));
+            libc::posix_spawnattr_setsigmask(&mut attributes, &smcc_signals::set(signals::fatal()));
+            libc::posix_spawnattr_setsigdefault(
+                &mut attributes,
+                &smcc_signals::set([libc::SIGCHLD]),
+            );
             Self { process: process::id(), environment, files, attributes }
         }
     }

@@ -65,7 +65,7 @@ pub fn save_results() {
 extern "C" fn on_immediate_exit() {
     if OWNER.load(SeqCst) == process::id() {
         save_results();
-        mem::forget((signals::block_all(), mps::leave()));
+        mem::forget((smcc_signals::block_all(), mps::leave()));
     }
 }
 

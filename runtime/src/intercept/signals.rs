@@ -7,10 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::{mem, ptr};
 
-use libc::{
-    SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, sighandler_t, siginfo_t, sigset_t,
-};
-
+use libc::{SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, sighandler_t, siginfo_t};
 use rustix::thread::futex;
 
 use super::mps;
@@ -32,9 +29,6 @@ struct Action {
     flags: AtomicI32,
 }
 
-/// Puts the thread's mask back when it is dropped.
-pub struct Blocked(sigset_t);
-
 unsafe extern "C" {
     fn __sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
 }
@@ -44,33 +38,6 @@ pub fn fatal() -> impl Iterator<Item = c_int> {
     use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
     let others = [SIGKILL, SIGSTOP, SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH];
     (1..32).filter(move |it| !others.contains(it)).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
-}
-
-pub fn set(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
-    // SAFETY: all zeros is the empty set, and a number that is no signal's is refused.
-    unsafe {
-        let mut set = mem::zeroed();
-        signals.into_iter().for_each(|it| _ = libc::sigaddset(&mut set, it));
-        set
-    }
-}
-
-pub fn block_all() -> Blocked {
-    Blocked(change_mask(libc::SIG_BLOCK, &set((1..32).chain(fatal()))))
-}
-
-impl Drop for Blocked {
-    fn drop(&mut self) {
-        change_mask(libc::SIG_SETMASK, &self.0);
-    }
-}
-
-/// Returns the mask that the thread had.
-fn change_mask(how: c_int, signals: &sigset_t) -> sigset_t {
-    let mut before = set([]);
-    // SAFETY: both sets are valid.
-    unsafe { libc::pthread_sigmask(how, signals, &mut before) };
-    before
 }
 
 pub fn guard_all() {
@@ -147,13 +114,13 @@ fn must_stop_thread(signal: c_int, code: c_int) -> bool {
 }
 
 fn die_of(signal: c_int) {
-    let _held = (block_all(), mps::leave());
+    let _held = (smcc_signals::block_all(), mps::leave());
     // SAFETY: all zeros asks for the default action.
     unsafe {
         __sigaction(signal, &mem::zeroed(), ptr::null_mut());
         libc::raise(signal);
     }
-    change_mask(libc::SIG_UNBLOCK, &set([signal]));
+    smcc_signals::unblock(signal);
 }
 
 /// Only the stack tells `abort` from a SIGABRT that the program will survive. libc's own calls, as

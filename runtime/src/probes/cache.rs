@@ -51,8 +51,7 @@ impl ProbeCache {
                     return self.choice(resources, kernel, loading);
                 }
                 let is_settled = !matches!(copy, Some(Err(Error::Busy(_))));
-                let (tenant, original) = (resources.tenant.clone(), kernel.clone());
-                let choice = copy.map(|copy| Choice { tenant, original, copy });
+                let choice = copy.map(|copy| Choice { original: kernel.clone(), copy });
                 self.choices.extend(is_settled.then(|| (kernel.function, choice.clone())));
                 choice
             }
@@ -123,16 +122,14 @@ impl ProbeCache {
         let arenas =
             build.probes.iter().map(|&it| self.attached.arena(it)).collect::<Result<_>>()?;
         let module = self.loader.load(resources, build, Some((original, image)), loading)?;
-        let tenant = resources.tenant.clone();
         Ok(Some(Arc::new(ProbedCopy {
             kernel: resources.kernels.get_copy(entry(module, probed)?, kernel)?,
             original: kernel.clone(),
             slots: kernel.function.slots(probed.parameters)?,
-            numbers: tenant.legend.enter(probed, &tenant.folder())?,
+            numbers: kernel.tenant.legend.enter(probed, &kernel.tenant.folder())?,
             arenas,
             is_independent: build.independent.contains(&kernel.name)
                 || kernel.twin.as_ref().is_ok_and(|it| !it.traits.polls),
-            tenant,
         })))
     }
 

@@ -2,48 +2,25 @@
 //! that it has running. The scheduler calls this, so none of it waits.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::thread::JoinHandle;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use smcc_abi::companion::Form;
 
-use super::cache::ProbeCache;
+use super::Probes;
 use super::loader::Loading;
 use super::probed_copy::ProbedCopy;
 use super::sync_thread::Unfinished;
 use crate::cuda::RelaxedCapture;
 use crate::error::{Logged, Result};
 use crate::policy::Workers;
-use crate::resources::{Kernel, Resources, TwinCall};
+use crate::resources::{Kernel, TwinCall};
 use crate::scheduler::{HotSwap, SwapState};
 
 /// A launch holds the cache for much less than this, and a compilation for much more.
 const PATIENCE: Duration = Duration::from_micros(50);
 
-pub struct Swapper {
-    cache: Arc<Mutex<ProbeCache>>,
-    /// The generation of probes that it last saw.
-    generation: AtomicU32,
-    /// The threads that it has started. There are none once the partition is closed.
-    threads: Mutex<Option<Vec<JoinHandle<()>>>>,
-    resources: Arc<Resources>,
-}
-
-impl Swapper {
-    pub(super) fn new(cache: &Arc<Mutex<ProbeCache>>, resources: &Arc<Resources>) -> Self {
-        let threads = Mutex::new(Some(Vec::new()));
-        Self { cache: cache.clone(), generation: 0.into(), threads, resources: resources.clone() }
-    }
-
-    pub(super) fn close(&self) {
-        let threads = self.threads.lock().take();
-        for thread in threads.into_iter().flatten() {
-            thread.join().or(Err("a thread that builds probed copies has panicked")).logged();
-        }
-    }
-
+impl Probes {
     /// Makes the probes' arenas, and the copies of the `running` kernels. It then has their workers
     /// dismissed, so that the next ones run those copies.
     fn build(&self, running: &[Arc<Kernel>]) -> Result<()> {
@@ -61,10 +38,10 @@ impl Swapper {
     }
 }
 
-impl HotSwap for Swapper {
+impl HotSwap for Probes {
     fn prepare(self: Arc<Self>, running: &mut dyn Iterator<Item = &Arc<Kernel>>) {
         let generation = self.resources.tenant.probe_generation();
-        if self.generation.swap(generation, Relaxed) == generation {
+        if self.swapped_generation.swap(generation, Relaxed) == generation {
             return;
         }
         let (own, running, unfinished) =
@@ -73,7 +50,7 @@ impl HotSwap for Swapper {
             let (_unfinished, _relaxed) = (unfinished, RelaxedCapture::begin());
             own.resources.context.enter(|| own.build(&running)).logged();
         };
-        if let Some(threads) = &mut *self.threads.lock() {
+        if let Some(threads) = &mut *self.swap_threads.lock() {
             threads.retain(|it| !it.is_finished());
             threads.extend(smcc_signals::spawn_without_signals("smcc hot swap", build).logged());
         }

@@ -19,20 +19,20 @@ mod selection;
 mod sync_thread;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use smcc_abi::injection::Subject;
 
 use self::cache::ProbeCache;
-pub use self::hot_swap::Swapper;
 use self::loader::Loading;
 pub use self::probed_copy::{Choice, ProbedCopy};
 pub use self::selection::{ProbeVersion, Selection};
 pub use self::sync_thread::take_last_snapshots;
 use crate::cuda::{Function, Module};
-use crate::error::warn;
+use crate::error::{Logged, warn};
 use crate::resources::{Kernel, Resources, images};
 
 /// How long a launch waits for the cache: at first, and after that has been in vain.
@@ -40,17 +40,20 @@ const PATIENCE: [Duration; 2] = [Duration::from_secs(60), Duration::from_millis(
 
 pub struct Probes {
     /// Every launch takes this while a probe is attached, so whoever holds it lets the GPU go idle.
-    cache: Arc<Mutex<ProbeCache>>,
+    cache: Mutex<ProbeCache>,
     is_stalled: AtomicBool,
-    pub swapper: Arc<Swapper>,
+    /// The generation of probes that [`hot_swap`] last saw.
+    swapped_generation: AtomicU32,
+    /// The threads that it has started. There are none once the partition is closed.
+    swap_threads: Mutex<Option<Vec<JoinHandle<()>>>>,
     resources: Arc<Resources>,
 }
 
 impl Probes {
     pub fn new(resources: &Arc<Resources>) -> Self {
-        let cache = Arc::new(Mutex::new(ProbeCache::default()));
-        let swapper = Arc::new(Swapper::new(&cache, resources));
-        Self { cache, is_stalled: false.into(), swapper, resources: resources.clone() }
+        let (cache, is_stalled, swapped_generation) = Default::default();
+        let (swap_threads, resources) = (Mutex::new(Some(Vec::new())), resources.clone());
+        Self { cache, is_stalled, swapped_generation, swap_threads, resources }
     }
 
     /// What is to be launched for `kernel`, if a probe has chosen it.
@@ -80,7 +83,10 @@ impl Probes {
 
     /// Takes the last snapshots, once the partition's work is done. Its context must be current.
     pub fn close(&self) {
-        self.swapper.close();
+        let threads = self.swap_threads.lock().take();
+        for thread in threads.into_iter().flatten() {
+            thread.join().or(Err("a thread that builds probed copies has panicked")).logged();
+        }
         *self.cache.lock() = ProbeCache::default();
     }
 

@@ -8,7 +8,7 @@ use super::arena::Arena;
 use crate::cuda::{Geometry, LaunchDetails, Packed, Slot, Stream, tracer};
 use crate::error::{Error, Result};
 use crate::policy::is_cooperative;
-use crate::resources::{Counter, Kernel, Placement, Tenant};
+use crate::resources::{Counter, Kernel, Placement};
 
 const NO_ROOM: &str =
     "its blocks may need to be resident at once, and its probed copy's would not fit";
@@ -16,7 +16,6 @@ const NO_ROOM: &str =
 /// What is launched for a kernel that a probe has chosen.
 #[derive(Clone)]
 pub struct Choice {
-    pub(super) tenant: Arc<Tenant>,
     pub(super) original: Arc<Kernel>,
     pub(super) copy: Result<Arc<ProbedCopy>>,
 }
@@ -31,7 +30,6 @@ pub struct ProbedCopy {
     pub(super) arenas: Vec<Arc<Arena>>,
     /// Whether its blocks never wait for each other.
     pub(super) is_independent: bool,
-    pub(super) tenant: Arc<Tenant>,
 }
 
 impl Choice {
@@ -42,7 +40,7 @@ impl Choice {
         work: impl FnOnce(&ProbedCopy) -> Result<T>,
     ) -> std::result::Result<T, Counter> {
         let done = self.copy.as_deref().map_err(Error::clone).and_then(work);
-        done.map_err(|why| self.tenant.ledger.misses(&self.original.name, &why))
+        done.map_err(|why| self.original.tenant.ledger.misses(&self.original.name, &why))
     }
 }
 
@@ -69,9 +67,10 @@ impl ProbedCopy {
         Ok(arguments.pack(&self.slots).ok_or("the launch's arguments are malformed")?)
     }
 
-    /// Appends the [`smcc_abi::probe::Extras`] of a new launch.
+    /// Appends the copy's own parameters, for a new launch.
     pub fn with_extras(&self, mut arguments: Packed) -> Packed {
-        let ((kernel, first_site), launch) = (self.numbers, self.tenant.legend.next_launch());
+        let ((kernel, first_site), launch) =
+            (self.numbers, self.original.tenant.legend.next_launch());
         tracer::probed(launch);
         let numbers = [first_site, kernel, launch].map(u64::from);
         arguments.extend(numbers.into_iter().chain(self.addresses()));

@@ -27,7 +27,7 @@ pub struct Kernel {
     pub original: Option<Arc<Kernel>>,
     pub occupancy: Occupancy,
     pub(super) may_wait: OnceLock<bool>,
-    tenant: Arc<Tenant>,
+    pub tenant: Arc<Tenant>,
     device: Device,
     profiles: Mutex<FxHashMap<Shape, Arc<Profile>>>,
     counters: Mutex<Vec<(Event, Counter)>>,

@@ -17,15 +17,9 @@ pub struct Ledger {
     /// The file is not kept open, since programs close descriptors that they do not know.
     path: PathBuf,
     pub counters: &'static [AtomicU64],
-    slots: Mutex<FxHashMap<Key, Counter>>,
+    /// By their records, each with 0 for its slot.
+    slots: Mutex<FxHashMap<Record, Counter>>,
     warned: Mutex<FxHashSet<Reason>>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
-    Counted(Counted),
-    Miss(Miss),
-    Error(Miss),
 }
 
 #[derive(Clone, Copy)]
@@ -45,29 +39,24 @@ impl Ledger {
             let (kernel, why) = (demangle::in_full(&counted.kernel), reason.explanation());
             warn(format_args!("{kernel} runs outside the partition: {why}"));
         }
-        self.slot(Key::Counted(counted))
+        self.slot(|slot| Record::Counter { slot, counts: counted.clone() })
     }
 
     /// For the launches of a kernel that ran without the probes that chose it.
     pub fn misses(&self, kernel: &str, why: &Error) -> Counter {
-        self.slot(Key::Miss(Miss { kernel: kernel.into(), why: why.to_string() }))
+        self.slot(|slot| Record::Misses { slot, counts: miss(kernel, why) })
     }
 
     /// Notes why a launch did not take the route that was planned for it.
     pub fn note_error(&self, kernel: &str, why: &Error) {
         log::warn!("{kernel}: {why}");
-        self.slot(Key::Error(Miss { kernel: kernel.into(), why: why.to_string() })).add(1);
+        self.slot(|slot| Record::Errors { slot, counts: miss(kernel, why) }).add(1);
     }
 
-    fn slot(&self, key: Key) -> Counter {
-        *self.slots.lock().entry(key).or_insert_with_key(|key| {
+    fn slot(&self, record: impl Fn(usize) -> Record) -> Counter {
+        *self.slots.lock().entry(record(0)).or_insert_with(|| {
             let slot = OVERFLOW_SLOT + 1 + self.counters[0].fetch_add(1, Relaxed) as usize;
-            let record = match key.clone() {
-                Key::Counted(counts) => Record::Counter { slot, counts },
-                Key::Miss(counts) => Record::Misses { slot, counts },
-                Key::Error(counts) => Record::Errors { slot, counts },
-            };
-            let is_listed = slot < SLOTS && self.append(&record).logged().is_some();
+            let is_listed = slot < SLOTS && self.append(&record(slot)).logged().is_some();
             Counter(&self.counters[if is_listed { slot } else { OVERFLOW_SLOT }])
         })
     }
@@ -87,6 +76,10 @@ impl Counter {
     pub fn add(self, count: u64) {
         self.0.fetch_add(count, Relaxed);
     }
+}
+
+fn miss(kernel: &str, why: &Error) -> Miss {
+    Miss { kernel: kernel.into(), why: why.to_string() }
 }
 
 fn open(path: &Path) -> io::Result<File> {

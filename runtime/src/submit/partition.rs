@@ -21,7 +21,7 @@ pub type StreamCall<'c> = &'c dyn Fn(Stream) -> Result<()>;
 // Fields drop in order: the resources, which keep the context, go last.
 pub struct Partition {
     pub scheduler: Scheduler,
-    pub probes: Probes,
+    pub probes: Arc<Probes>,
     /// By the logarithm of the bytes that they move.
     pub(super) copy_profiles: [Arc<Profile>; 64],
     /// A kernel can launch or update only graphs of its own green context. So once the program has
@@ -39,9 +39,9 @@ impl Partition {
     pub(super) fn new(tenant: &Arc<Tenant>, primary: Option<Primary>) -> Result<Arc<Self>> {
         let resources = Arc::new(Resources::new(tenant, primary)?);
         resources.allocations.completed(&resources.backlog)?;
-        let probes = Probes::new(&resources);
+        let probes = Arc::new(Probes::new(&resources));
         Ok(Arc::new(Self {
-            scheduler: Scheduler::start(&resources, probes.swapper.clone())?,
+            scheduler: Scheduler::start(&resources, probes.clone())?,
             probes,
             copy_profiles: std::array::from_fn(|_| Arc::default()),
             anchor: OnceLock::new(),

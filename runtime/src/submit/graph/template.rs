@@ -140,7 +140,8 @@ impl Template {
             call,
         )?;
         let (version, state) = (probes.map(|it| it.version), State::Current);
-        let mut replica = Replica { executable, instance, version, stride, knows_nodes: true, state };
+        let mut replica =
+            Replica { executable, instance, version, stride, knows_nodes: true, state };
         let mut disabled = self.disabled.iter().flat_map(|it| self.counterparts.get(it));
         if let Err(error) = disabled.try_for_each(|&node| replica.set_enabled(node, false)) {
             replica.destroy();
