@@ -51,6 +51,18 @@ fn a_module_for_libnvvm_is_compiled_for_the_gpu_that_is_asked_for() {
 }
 
 #[test]
+fn modules_of_other_front_ends_get_twins_that_assemble() {
+    let folder = Folder::new();
+    for (name, instruction) in [("bare", "elect.sync"), ("dialect", "shfl.sync.idx")] {
+        let mut smcc = folder.command(SMCC, "rewrite --arch sm_90 -o k.ptx");
+        let remark = smcc.arg(fixture(&format!("ir/{name}.ll"))).succeed().stderr;
+        assert!(remark.contains(": twin, "), "{remark}");
+        assert!(folder.read("k.ptx").contains(instruction));
+        folder.command("ptxas", "-arch=sm_90 k.ptx").succeed();
+    }
+}
+
+#[test]
 fn calls_that_double_at_each_level_are_not_all_inlined() {
     let (folder, source) = with_nvvm();
     let call = |it| format!("  call void @f{it}(ptr %p)\n");
@@ -75,6 +87,7 @@ fn bad_ir_is_named_and_loses_nothing() {
         "unknown.ll",
         source.replace("llvm.nvvm.read.ptx.sreg.ctaid", "llvm.amdgcn.workitem.id"),
     );
+    folder.write("dialect.ll", std::fs::read(fixture("ir/dialect.ll")).unwrap());
     folder.write("out.ptx", "earlier");
     for (words, error) in [
         ("cut.bc", "cut.bc: error: "),
@@ -82,6 +95,7 @@ fn bad_ir_is_named_and_loses_nothing() {
         ("host.ll", "host.ll: its target triple is \"x86_64-linux-gnu\""),
         ("unsound.ll", "unsound.ll: Only PHI nodes may reference their own value"),
         ("unknown.ll", "LLVM cannot compile unknown.ll"),
+        ("dialect.ll", "dialect.ll: LLVM has no intrinsic named llvm.nvvm.shfl.sync.i32\nNor can"),
         ("whole.bc --arch sm_90", "whole.bc: it was compiled for sm_80, not sm_90"),
         ("k.ll --arch sm_999", "k.ll: LLVM knows no GPU named 'sm_999'"),
         ("whole.bc", "whole.bc: it calls __nv_sinf: libdevice comes with the CUDA toolkit"),

@@ -107,3 +107,32 @@ fn bad_input_is_named_and_loses_nothing() {
         assert_eq!((ended.status.code(), &*folder.read("out.ptx")), (Some(1), "earlier"));
     }
 }
+
+#[test]
+fn names_that_start_as_special_registers_do_are_none() {
+    let folder = Folder::new();
+    let mut smcc = folder.command(SMCC, "rewrite --probe bytes --probe blocks -o k.ptx");
+    let said = smcc.arg(fixture("toolchain/percent_names.ptx")).succeed().stderr;
+    assert_eq!((said.matches(": twin, looping").count(), said.lines().count()), (4, 4), "{said}");
+    folder.command("ptxas", "-arch=sm_80 k.ptx").succeed();
+}
+
+#[test]
+fn a_probe_is_compiled_by_a_numbered_clang_and_told_how_much_it_can_print() {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink(std::env::var("CLANG").unwrap(), folder.path("clang-22")).unwrap();
+    let rewrite = |call: &str| {
+        let program = format!("SEC(\"smcc/entry\") int say(void* at) {{ {call}; return 0; }}");
+        folder.write("say.bpf.c", format!("#include <smcc.h>\n{program}"));
+        let mut smcc = folder.command(SMCC, "rewrite --probe say.bpf.c -o k.ptx");
+        smcc.arg(fixture("ptx/add.ptx")).env_remove("CLANG").env("PATH", folder.path("")).end()
+    };
+    for call in [r#"bpf_printk("none")"#, r#"bpf_printk("%u %u %u", 1, 2, 3)"#] {
+        assert!(rewrite(call).status.success(), "{call}");
+    }
+    // The second is how libbpf prints four.
+    for call in [r#"bpf_printk("%u %u %u %u", 1, 2, 3, 4)"#, "((long (*)(void))177)()"] {
+        let said = rewrite(call).stderr;
+        assert!(said.contains("at most 3"), "{said}");
+    }
+}

@@ -38,7 +38,7 @@ enum Command {
     /// Add twins and probes to files of PTX or LLVM IR
     Rewrite(rewrite::Arguments),
     #[command(hide = true)]
-    Lower(rewrite::input::Lowering),
+    Lower(rewrite::lower::Arguments),
     /// List the kernels of a binary, with their twins and probed copies
     Inspect(inspect::Arguments),
     /// Run a program on a partition of SMs
@@ -90,7 +90,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     unsafe { tidy_variables() };
     match Cli::parse_from(arguments).command {
         Command::Rewrite(arguments) => rewrite::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Lower(lowering) => rewrite::input::lower(&lowering).map(|()| ExitCode::SUCCESS),
+        Command::Lower(arguments) => rewrite::lower::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Manuals(it) => manuals::run(&it, Cli::command()).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(),

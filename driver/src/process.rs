@@ -31,10 +31,14 @@ pub fn real_tool(name: &str) -> Result<PathBuf> {
 /// The file that a word of a command line names, on `PATH` or else as a path. Only regular files
 /// count: opening a pipe or a device could block, or take the program's input.
 pub fn locate(word: &OsStr) -> Option<PathBuf> {
-    let path = env::var_os("PATH").filter(|_| !word.as_bytes().contains(&b'/'));
-    let on_path = path.iter().flat_map(env::split_paths).map(|folder| folder.join(word));
-    let programs = on_path.filter(|it| access(it, Access::EXEC_OK).is_ok());
-    programs.chain([word.into()]).find(|it| it.is_file())
+    let program = (!word.as_bytes().contains(&b'/')).then(|| on_path(word)).flatten();
+    program.or_else(|| Some(PathBuf::from(word)).filter(|it| it.is_file()))
+}
+
+pub fn on_path(program: &OsStr) -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    let mut files = env::split_paths(&path).map(|folder| folder.join(program));
+    files.find(|it| access(it, Access::EXEC_OK).is_ok() && it.is_file())
 }
 
 pub fn is_smcc(tool: &Path) -> bool {

@@ -14,6 +14,7 @@ use crate::stderr;
 
 /// What the line starts with that tells why smcc has failed.
 pub const ERROR: &str = "smcc: error: ";
+pub const BYTE_ORDER_MARK: &str = "\u{FEFF}";
 
 /// Whether `--kernel` chooses this one, by its name, mangled or not.
 pub fn names_kernel(regex: &regex::Regex, kernel: &str) -> bool {

@@ -63,8 +63,13 @@ static long (*const bpf_trace_printk)(const char* format, u32 bytes, ...) = (voi
 static long (*const bpf_ringbuf_output)(void* ring, void* record, u64 bytes,
                                         u64 flags) = (void*)130;
 
-// It takes up to three numbers.
-#define bpf_printk(format, ...) bpf_trace_printk(format, sizeof(format), ##__VA_ARGS__)
+#define SMCC_PICK(zero, a, b, c, d, e, f, g, h, i, j, k, l, picked, ...) picked
+#define SMCC_COUNT(...) SMCC_PICK(0, ##__VA_ARGS__, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
+#define bpf_printk(format, ...)                                                         \
+  ({                                                                                    \
+    _Static_assert(SMCC_COUNT(__VA_ARGS__) <= 3, "bpf_printk takes at most 3 numbers"); \
+    bpf_trace_printk(format, sizeof(format), ##__VA_ARGS__);                            \
+  })
 #endif
 
 // --- Maps

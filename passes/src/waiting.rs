@@ -19,7 +19,7 @@ pub fn kernels(sources: &[&str]) -> Result<Vec<String>, ParseError> {
     for survey in &surveys {
         let originals = survey.module.kernels().filter(|it| Companion::parse(it.name).is_none());
         let waiting = in_order(&Vec::from_iter(originals), |&kernel| {
-            let body = Body::parse(survey.module.source, kernel)?;
+            let body = Body::parse(survey.module, kernel)?;
             Ok(may_wait(survey, &body, any_callee).then(|| kernel.name.to_owned()))
         })?;
         names.extend(waiting.into_iter().flatten());

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::instruction::{Guard, Instruction, Meaning, Operand, Register, Shape, Term};
 use crate::lexer::Token;
 use crate::location::Location;
-use crate::module::Function;
+use crate::module::{Function, Module};
 use crate::opcode::{Class, Opcode, leading_word};
 use crate::scope::{MAX_DEPTH, MAX_REGISTERS, ScopeId, Scopes};
 use crate::span::Span;
@@ -52,9 +52,11 @@ pub struct Label<'a> {
 
 impl<'a> Body<'a> {
     /// Parses the body of `function`. A declaration has an empty one.
-    pub fn parse(source: &'a str, function: &Function<'a>) -> Result<Self> {
+    pub fn parse(module: &Module<'a>, function: &Function<'a>) -> Result<Self> {
+        let source = module.source;
         let span = function.body.map_or(Span::at(function.signature.end), Span::inside);
         let mut parser = Parser {
+            module,
             cursor: Cursor::new(source, span),
             body: Self { source, span, ..Self::default() },
             scopes: Scopes::new(),
@@ -66,6 +68,7 @@ impl<'a> Body<'a> {
                 parser.declare(parameter.clone())?;
             } else {
                 parser.body.names.insert(parameter.name, None);
+                parser.scopes.declare_symbol(parameter.name);
             }
         }
         while parser.cursor.token != Token::End {
@@ -112,7 +115,8 @@ impl<'a> Body<'a> {
     }
 }
 
-struct Parser<'a> {
+struct Parser<'a, 'm> {
+    module: &'m Module<'a>,
     cursor: Cursor<'a>,
     body: Body<'a>,
     scopes: Scopes<'a>,
@@ -122,7 +126,7 @@ struct Parser<'a> {
     tables: FxHashMap<usize, Vec<(Span, Option<u64>)>>,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> Parser<'a, '_> {
     fn statement(&mut self) -> Result<()> {
         let first = self.cursor.span;
         match self.cursor.token {
@@ -177,6 +181,7 @@ impl<'a> Parser<'a> {
         if variable.space != Space::Register {
             let index = self.body.names.entry(variable.name).or_default();
             index.get_or_insert(self.body.variables.len());
+            self.scopes.declare_symbol(variable.name);
             self.body.variables.push(variable);
             return Ok(());
         }
@@ -295,12 +300,13 @@ impl<'a> Parser<'a> {
         let (text, mut span) = (self.cursor.text(), self.cursor.span);
         // A register's term leaves out a selector such as `.x` or `.b0`.
         let name = leading_word(text);
+        let is_declared = || self.scopes.has_symbol(text) || self.module.space_of(text).is_some();
         let meaning = if self.cursor.token == Token::Number || text == "WARP_SZ" {
             Meaning::Number
         } else if let Some(register) = self.scopes.register(name) {
             span.end = span.start + name.len() as u32;
             Meaning::Register(register)
-        } else if text.starts_with('%') {
+        } else if text.starts_with('%') && !is_declared() {
             Meaning::Special
         } else {
             Meaning::Symbol
@@ -309,7 +315,7 @@ impl<'a> Parser<'a> {
     }
 
     fn finish(self) -> Result<Body<'a>> {
-        let Self { cursor, mut body, scopes, branches, tables } = self;
+        let Self { cursor, mut body, scopes, branches, tables, .. } = self;
         body.register_count = scopes.register_count as usize;
         for (branch, scope, target) in branches {
             let resolve = |span: Span, name: &str| {

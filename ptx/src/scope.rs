@@ -1,6 +1,6 @@
 //! Name resolution. Inline assembly and call sequences open `{ }` scopes that reuse names.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::instruction::Register;
 use crate::variable::Variable;
@@ -19,6 +19,8 @@ struct Scope<'a> {
     /// Single registers by name, and series by their prefix: the first register and the count.
     registers: FxHashMap<(&'a str, IsSeries), (u32, u32)>,
     labels: FxHashMap<&'a str, usize>,
+    /// The parameters and variables whose names start with `%`, as special registers' do.
+    symbols: FxHashSet<&'a str>,
 }
 
 type IsSeries = bool;
@@ -62,6 +64,14 @@ impl<'a> Scopes<'a> {
 
     pub fn declare_label(&mut self, name: &'a str, index: usize) {
         self.innermost().labels.insert(name, index);
+    }
+
+    pub fn declare_symbol(&mut self, name: &'a str) {
+        self.innermost().symbols.extend(name.starts_with('%').then_some(name));
+    }
+
+    pub fn has_symbol(&self, name: &str) -> bool {
+        self.outward(self.current).any(|scope| scope.symbols.contains(name))
     }
 
     pub fn register(&self, name: &'a str) -> Option<Register> {

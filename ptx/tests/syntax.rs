@@ -1,17 +1,18 @@
 //! The parser loses nothing, and says where input goes wrong.
 
-use smcc_ptx::{Body, Class, Edits, FlowGraph, Module, ParseError, Space, Span};
+use smcc_ptx::{Body, Class, Edits, FlowGraph, Meaning, Module, ParseError, Space, Span};
 
 const HEADER: &str = ".version 8.0\n.target sm_90a, debug\n.address_size 64\n";
 
 fn parse_all(source: &str) -> Result<(), ParseError> {
-    Module::parse(source)?.functions().try_for_each(|it| Body::parse(source, it).map(drop))
+    let module = Module::parse(source)?;
+    module.functions().try_for_each(|it| Body::parse(&module, it).map(drop))
 }
 
 fn with_body<T>(statements: &str, read: impl Fn(&Body<'_>) -> T) -> T {
     let source = format!("{HEADER}.entry k() {{ {statements} }}");
     let module = Module::parse(&source).unwrap();
-    read(&Body::parse(&source, module.kernels().next().unwrap()).unwrap())
+    read(&Body::parse(&module, module.kernels().next().unwrap()).unwrap())
 }
 
 fn fixtures() -> impl Iterator<Item = String> {
@@ -143,4 +144,14 @@ fn an_address_is_read_in_any_of_its_forms() {
             assert!(body.base_and_offset(&body.operands(&body.instructions[0])[0]).is_none());
         });
     }
+}
+
+#[test]
+fn a_variable_hides_a_special_register_only_in_its_scope() {
+    let statements =
+        ".reg .b32 r; { .local .u32 %laneid; mov.u32 r, %laneid; } mov.u32 r, %laneid;";
+    let meanings = with_body(statements, |body| {
+        Vec::from_iter(body.instructions.iter().map(|it| body.inputs(it)[0].meaning))
+    });
+    assert_eq!(meanings, [Meaning::Symbol, Meaning::Special]);
 }

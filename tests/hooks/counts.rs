@@ -208,7 +208,7 @@ fn the_sites_of_a_function_share_one_stack() {
     let made = instrument(&compile(&fixture("probes/known.cu"), "-arch=sm_90"), &[load("indexed")]);
     let module = Module::parse(&made.text).unwrap();
     let vectors = module.kernels().find(|it| it.name.starts_with("vectors__")).unwrap();
-    let frames = Body::parse(&made.text, vectors).unwrap().variables;
+    let frames = Body::parse(&module, vectors).unwrap().variables;
     assert!(matches!(frames[..], [Variable { bytes: 256..512, .. }]), "{frames:?}");
 
     with_known("-arch=sm_90", &["indexed"], false, |rig, known, arguments| {

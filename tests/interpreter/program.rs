@@ -38,7 +38,7 @@ impl<'t> Program<'t> {
     pub fn load(text: &'t str, memory: &mut Memory) -> Self {
         let module = Module::parse(text).unwrap();
         let defined = Vec::from_iter(module.functions().filter(|it| it.body.is_some()));
-        let bodies = Vec::from_iter(defined.iter().map(|it| Body::parse(text, it).unwrap()));
+        let bodies = Vec::from_iter(defined.iter().map(|it| Body::parse(&module, it).unwrap()));
         let indices = defined.iter().map(|it| it.name).zip(0..).collect();
         let mut program = Self { indices, ..Self::default() };
         program.bank = memory.allocate(Vec::new());

@@ -4,6 +4,7 @@
 //! mine.bpf.c,program=count,set=threshold=100,size=events=1M,allow-exit
 //! ```
 
+use std::ops::RangeInclusive;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -14,10 +15,11 @@ use smcc_bpf::{Object, Options, limits};
 use smcc_passes::probe::Probe;
 
 use crate::scratch::Scratch;
-use crate::{cache, stderr};
+use crate::{cache, process, stderr};
 
 pub const HEADER: &str = include_str!("../../../passes/probes/smcc.h");
 pub const FLAGS: &str = include_str!("../../../passes/probes/compile_flags.txt");
+const CLANG_RELEASES: RangeInclusive<u32> = 14..=40;
 
 /// The name and the object of each file in `passes/probes/`, which the build script has compiled.
 const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
@@ -126,7 +128,7 @@ fn read(path: &Path, files: &mut Vec<PathBuf>) -> Result<Vec<u8>> {
 fn compile(path: &Path, files: &mut Vec<PathBuf>) -> Result<Vec<u8>> {
     fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
     let headers = cache::header("smcc.h", HEADER)?;
-    let clang = env::var_os("CLANG").unwrap_or("clang".into());
+    let clang = env::var_os("CLANG").map_or_else(find_clang, PathBuf::from);
     let mut command = Command::new(&clang);
     command.args(FLAGS.lines()).arg("-I").arg(&headers);
     // The object must not depend on where the user's cache is.
@@ -150,6 +152,13 @@ fn compile(path: &Path, files: &mut Vec<PathBuf>) -> Result<Vec<u8>> {
     files.extend(String::from_utf8_lossy(&included.read()?).lines().map(|it| folder.join(it)));
     files.push(file);
     Ok(compiled.stdout)
+}
+
+/// Debian's packages of LLVM give only a name with the release in it.
+fn find_clang() -> PathBuf {
+    let numbered = CLANG_RELEASES.rev().map(|it| format!("clang-{it}"));
+    let mut names = std::iter::once("clang".to_owned()).chain(numbered);
+    names.find_map(|it| process::on_path(it.as_ref())).unwrap_or_else(|| "clang".into())
 }
 
 #[cfg(test)]

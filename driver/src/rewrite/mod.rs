@@ -1,7 +1,9 @@
 //! `smcc rewrite`: the passes on files of PTX or LLVM IR, with no nvcc.
 
-pub mod input;
+mod input;
+pub mod lower;
 mod manifest;
+mod nvvm;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

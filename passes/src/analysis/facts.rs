@@ -96,7 +96,7 @@ impl<'m> Survey<'m> {
     pub fn new(module: &'m Module<'m>) -> Result<Self, ParseError> {
         let defined = module.functions().filter(|it| it.body.is_some());
         let functions: Vec<_> = defined.filter(|it| it.kind == FunctionKind::Device).collect();
-        let functions = in_order(&functions, |&it| Ok((it, Body::parse(module.source, it)?)))?;
+        let functions = in_order(&functions, |&it| Ok((it, Body::parse(module, it)?)))?;
         let shared = module.variables().filter(|it| it.space == Space::Shared);
         let mut survey = Self {
             module,
@@ -203,13 +203,11 @@ impl<'m> Survey<'m> {
     fn of_term(&self, body: &Body<'_>, instruction: &Instruction<'_>, term: &Term) -> Facts {
         let text = body.text(term.span);
         match term.meaning {
-            Meaning::Symbol if self.shared_variables.contains_key(text) => Facts::SHARED_MEMORY,
             // It would hide one of the twin's own registers.
-            Meaning::Register(_)
-                if text.starts_with("%smcc_") && !probe_code::is_register(text) =>
-            {
+            _ if text.starts_with("%smcc_") && !probe_code::is_register(text) => {
                 Facts::SPECIAL_REGISTER
             }
+            Meaning::Symbol if self.shared_variables.contains_key(text) => Facts::SHARED_MEMORY,
             Meaning::Special if indices::stand_in(text).is_some() => {
                 if !takes_stand_in(body, instruction, term) {
                     Facts::SPECIAL_REGISTER

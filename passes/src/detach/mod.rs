@@ -61,7 +61,7 @@ pub fn run(source: &str) -> Result<Detached, ParseError> {
     let module = Module::parse(source)?;
     let (survey, variables) = (Survey::new(&module)?, Variables::new(&module));
     let kernels = Vec::from_iter(module.kernels().filter(|it| copy_of(it.name).is_some()));
-    let kernels = in_order(&kernels, |&it| Ok((it, Body::parse(source, it)?)))?;
+    let kernels = in_order(&kernels, |&it| Ok((it, Body::parse(&module, it)?)))?;
     let needs =
         in_order(&kernels, |(kernel, body)| Ok(Needs::of(&survey, &variables, kernel, body)))?;
 

@@ -75,7 +75,7 @@ pub fn run(source: &str, probes: &dyn Probes, options: Options<'_>) -> Result<Re
     for (programs, kernels) in choose(&module, probes, options) {
         let programs = programs.into_iter().map(|it| (it, &probes.attachments()[it].hook));
         let job = Job { survey, files, probes, clones_callees, programs: programs.collect() };
-        let kernels = in_order(&kernels, |&it| Ok((it, Body::parse(source, it)?)))?;
+        let kernels = in_order(&kernels, |&it| Ok((it, Body::parse(&module, it)?)))?;
         let callees = callees::copy_all(&job, kernels.iter().map(|(_, body)| body));
         let made = in_order(&kernels, |(kernel, body)| {
             let registers = options.registers.and_then(|all| all.get(kernel.name)).copied();
@@ -105,7 +105,7 @@ pub fn alone(probes: &dyn Probes, architecture: u32, version: (u32, u32)) -> (St
     let module = Module::parse(&source).expect(empty);
     let (survey, files) = (&Survey::new(&module).expect(empty), &Files::new(&module));
     let kernel = module.kernels().next().expect(empty);
-    let body = Body::parse(&source, kernel).expect(empty);
+    let body = Body::parse(&module, kernel).expect(empty);
     let mut manifest = Manifest::default();
     let programs = probes.attachments().iter().enumerate();
     for (program, attachment) in programs.filter(|(_, it)| it.hook == Hook::Alone) {

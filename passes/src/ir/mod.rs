@@ -10,6 +10,8 @@ use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
 use inkwell::module::Module;
+use inkwell::targets::TargetTriple;
+use inkwell::values::{BasicValue, FunctionValue};
 
 pub use crate::llvm::Result;
 use crate::llvm::{self, Nvptx};
@@ -17,7 +19,15 @@ use crate::llvm::{self, Nvptx};
 /// Most front ends leave this to libNVVM. It changes little in what clang has optimised.
 const PIPELINE: &str = "default<O3>,function(mergereturn)";
 /// The oldest that CUDA 13 compiles for.
-const DEFAULT_GPU: &str = "sm_75";
+pub const DEFAULT_GPU: &str = "sm_75";
+/// The newest PTX ISA that LLVM writes.
+pub const NEWEST_VERSION: (u32, u32) = (9, 0);
+const TRIPLE: &str = "nvptx64-nvidia-cuda";
+
+/// LLVM does not know the module's syntax or intrinsics. They may be libNVVM's.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(String);
 
 #[derive(Clone, Copy)]
 pub struct Options<'o> {
@@ -25,6 +35,8 @@ pub struct Options<'o> {
     pub name: &'o str,
     /// Such as `sm_90a`, for a module that names none.
     pub gpu: Option<&'o str>,
+    /// Of the PTX ISA, for a module that names none. Its inline assembly may need any.
+    pub version: (u32, u32),
     /// Gives the bitcode of libdevice. It is called only for a module that uses that.
     pub libdevice: &'o dyn Fn() -> Result<Vec<u8>>,
 }
@@ -32,15 +44,15 @@ pub struct Options<'o> {
 /// Takes text or bitcode. LLVM ends the process on some errors, and may crash on damaged bitcode.
 pub fn lower(input: &[u8], options: Options<'_>) -> Result<String> {
     let context = Context::create();
-    let module = llvm::parse(&context, options.name, input)?;
+    let module = read(&context, options.name, input).map_err(|it| Unreadable(it.to_string()))?;
     let lower = || {
+        if module.get_triple().as_str().is_empty() {
+            module.set_triple(&TargetTriple::create(TRIPLE));
+        }
         let triple = module.get_triple().as_str().to_string_lossy().into_owned();
         if !triple.starts_with("nvptx64") {
-            return Err(
-                format!("its target triple is \"{triple}\", not nvptx64-nvidia-cuda").into()
-            );
+            return Err(format!("its target triple is \"{triple}\", not {TRIPLE}").into());
         }
-        module.verify().map_err(llvm::message)?;
         let (named, features) = (stated(&module, "target-cpu"), stated(&module, "target-features"));
         let gpu = match (named.as_deref(), options.gpu) {
             (Some(named), Some(asked)) if named != asked => {
@@ -48,14 +60,32 @@ pub fn lower(input: &[u8], options: Options<'_>) -> Result<String> {
             }
             (named, asked) => named.or(asked).unwrap_or(DEFAULT_GPU),
         };
-        let target = (gpu, features.as_deref().unwrap_or_default());
-        let nvptx = Nvptx::new(&module, target, OptimizationLevel::Aggressive)?;
+        let (major, minor) = options.version.min(NEWEST_VERSION);
+        let features = features.filter(|it| it.contains("+ptx"));
+        let features = features.unwrap_or_else(|| format!("+ptx{major}{minor}"));
+        let nvptx = Nvptx::new(&module, (gpu, &features), OptimizationLevel::Aggressive)?;
         libdevice::run(&context, &module, options.libdevice)?;
         inline::run(&module);
         nvptx.run(&module, PIPELINE)?;
         nvptx.ptx(&module)
     };
     lower().map_err(|error| format!("{}: {error}", options.name).into())
+}
+
+fn read<'c>(context: &'c Context, name: &str, input: &[u8]) -> Result<Module<'c>> {
+    let module = llvm::parse(context, name, input)?;
+    module.verify().map_err(|error| format!("{name}: {}", llvm::message(error)))?;
+    // LLVM would write a call to a function of that name.
+    let is_unknown = |it: &FunctionValue<'_>| {
+        it.get_name().to_bytes().starts_with(b"llvm.")
+            && it.get_intrinsic_id() == 0
+            && it.as_global_value().as_pointer_value().get_first_use().is_some()
+    };
+    if let Some(unknown) = module.get_functions().find(is_unknown) {
+        let unknown = unknown.get_name().to_string_lossy();
+        return Err(format!("{name}: LLVM has no intrinsic named {unknown}").into());
+    }
+    Ok(module)
 }
 
 /// The value of an attribute, in the first function that has it.

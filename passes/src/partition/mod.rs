@@ -103,7 +103,7 @@ pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
             Some(name) => Made::nothing(kernel, name),
             None => {
                 let options = Options { adds_yield_points, ..options };
-                rewrite(&survey, kernel, &Body::parse(source, kernel)?, kept, options)
+                rewrite(&survey, kernel, &Body::parse(&module, kernel)?, kept, options)
             }
         };
         if let Some(&name) = yielding.get(kernel.name) {

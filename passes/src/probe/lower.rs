@@ -105,7 +105,7 @@ fn block(module: &Module<'_>, name: &str) -> Result<Snippet> {
     let Some(function) = module.functions().find(|it| it.name == name) else {
         return Ok(Default::default());
     };
-    let body = Body::parse(module.source, function)?;
+    let body = Body::parse(module, function)?;
     let is_return = |at: &usize| body.instructions[*at].opcode.class == Class::Return;
     let mut returns: Vec<_> = (0..body.instructions.len()).filter(is_return).collect();
     if returns.len() == body.instructions.len() {

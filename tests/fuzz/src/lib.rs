@@ -30,11 +30,12 @@ pub fn ptx(bytes: &[u8]) {
     text.extend(probed.additions);
     text.extend(twins.additions);
     text.extend(partition::run(&text, options).unwrap().additions);
-    smcc_ptx::Module::parse(&text).unwrap().kernels().for_each(|it| {
+    let module = smcc_ptx::Module::parse(&text).unwrap();
+    module.kernels().for_each(|it| {
         assert!(
             !it.name.contains("_yielding_")
                 || source.contains(it.name)
-                || smcc_ptx::Body::parse(&text, it).is_ok(),
+                || smcc_ptx::Body::parse(&module, it).is_ok(),
             "{text}"
         );
     });

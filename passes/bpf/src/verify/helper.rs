@@ -21,6 +21,8 @@ pub const PRINTK: i32 = 6;
 const PROCESS: i32 = 14;
 const EVENT_OUTPUT: i32 = 25;
 const RING_OUTPUT: i32 = 130;
+/// libbpf's `bpf_printk` calls this for more than three numbers.
+const VPRINTK: i32 = 177;
 pub const PUTS: i32 = 501;
 const GLOBAL_TIMER: i32 = 502;
 const BLOCK_INDEX: i32 = 503;
@@ -102,6 +104,7 @@ impl Path<'_> {
             FENCE => Helper::Fence,
             END_THREAD if self.environment.may_end_threads => Helper::EndThread,
             END_THREAD => return Err(Reason::EndsThread),
+            VPRINTK => return Err(Reason::LongPrint),
             _ => return Err(Reason::UnknownHelper(number)),
         };
         match helper {

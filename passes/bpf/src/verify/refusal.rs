@@ -31,6 +31,8 @@ pub enum Reason {
     LongRecord { map: String, bytes: u32, room: u32 },
     #[error("calls helper {0}, which does not exist on the GPU")]
     UnknownHelper(i32),
+    #[error("gives bpf_printk too many numbers: it takes at most 3")]
+    LongPrint,
     #[error("ends the thread, which changes the program's results: add `,allow-exit` to the probe")]
     EndsThread,
     #[error("has an instruction that is invalid or unsupported (opcode {0:#04x})")]

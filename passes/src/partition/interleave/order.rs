@@ -110,7 +110,7 @@ mod tests {
         let source =
             format!(".version 8.0 .target sm_90 .entry k() {{ .reg .pred p; {nodes} n{count}: }}");
         let module = Module::parse(&source).unwrap();
-        FlowGraph::new(&Body::parse(&source, module.kernels().next().unwrap()).unwrap())
+        FlowGraph::new(&Body::parse(&module, module.kernels().next().unwrap()).unwrap())
     }
 
     #[test]

@@ -116,7 +116,7 @@ fn with_edits<T>(
     });
     let edited = source.as_deref().map(|source| {
         let module = Module::parse(source).expect("edits keep a body whole");
-        let body = Body::parse(source, module.kernels().next().expect("it has one kernel"));
+        let body = Body::parse(&module, module.kernels().next().expect("it has one kernel"));
         body.expect("edits are whole statements")
     });
     let body = edited.as_ref().unwrap_or(body);
