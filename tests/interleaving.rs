@@ -46,8 +46,13 @@ impl Module {
             let Some((_, Companion::Twin(twin))) = Companion::parse(entry) else { return None };
             let suits = !twin.needs_whole_warps || shape[1][0].is_multiple_of(32);
             (suits && matches!(twin.form, Form::Loop { width: 2.. })).then_some(())?;
-            let case =
-                Case { program: &program, memory: &memory, arguments: &arguments, seed: *seed };
+            let case = Case {
+                program: &program,
+                memory: &memory,
+                arguments: &arguments,
+                shared_bytes: 0,
+                seed: *seed,
+            };
             case.assert_agrees(name, entry, *shape, source);
             Some(entry)
         };
@@ -69,13 +74,15 @@ struct Case<'c> {
     program: &'c Program<'c>,
     memory: &'c Memory,
     arguments: &'c [u64],
+    shared_bytes: u32,
     seed: u64,
 }
 
 impl Case<'_> {
     fn assert_agrees(&self, name: &str, entry: &str, [grid, block]: [[u32; 3]; 2], source: &str) {
         let Some((_, Companion::Twin(twin))) = Companion::parse(entry) else { panic!("{entry}") };
-        let (Self { program, arguments, .. }, mut memory) = (*self, self.memory.clone());
+        let (Self { program, arguments, shared_bytes, .. }, mut memory) =
+            (*self, self.memory.clone());
         let [queue, strays] = [size_of::<Queue>(), 8].map(|it| memory.allocate(vec![0; it]));
         let run = |sms, launch| {
             let rng = Rng::with_seed(self.seed);
@@ -84,14 +91,16 @@ impl Case<'_> {
             gpu.run(vec![launch]).unwrap_or_else(|fault| panic!("{fault}\n{source}"));
             gpu.memory
         };
-        let expected = run(2, Launch::new((program, name), [grid, block], arguments.to_vec()));
+        let mut original = Launch::new((program, name), [grid, block], arguments.to_vec());
+        original.shared_bytes = shared_bytes;
+        let expected = run(2, original);
         // With more workers, a step has fewer blocks.
         for sms in [1, 3] {
-            let (workers, plan) = Dispatch::plan(twin, grid, 0, room(sms));
+            let (workers, plan) = Dispatch::plan(twin, grid, shared_bytes, room(sms));
             let plan = Dispatch { queue, tickets: queue, strays, ..plan };
             let arguments = arguments.iter().copied().chain(plan.values());
             let mut launch = Launch::new((program, entry), [workers, block], arguments);
-            launch.shared_bytes = dispatch::shared_bytes(0);
+            launch.shared_bytes = dispatch::shared_bytes(shared_bytes);
             assert!(run(sms, launch) == expected, "{grid:?}, {block:?}\n{source}");
         }
     }
@@ -174,7 +183,8 @@ fn no_vector_spans_an_index_that_wraps_around() {
         let out = memory.allocate(vec![0; 16384]);
         for edge in (6..4096).step_by(384) {
             let arguments = &[low + edge, out, edge];
-            let case = Case { program: &program, memory: &memory, arguments, seed: 0 };
+            let case =
+                Case { program: &program, memory: &memory, arguments, shared_bytes: 0, seed: 0 };
             case.assert_agrees("k", entry, [[128, 1, 1], [32, 1, 1]], source);
         }
     };
@@ -182,4 +192,27 @@ fn no_vector_spans_an_index_that_wraps_around() {
     assert!(
         catch_unwind(|| compare(&text.replace("setp.lt.and.u32 \t%smcc_fits", "// "))).is_err()
     );
+}
+
+#[test]
+fn the_mailbox_lies_after_each_name_of_dynamic_shared_memory() {
+    let source = ".version 8.0 .target sm_90 .address_size 64
+        .extern .shared .align 16 .b8 early[]; .extern .shared .align 128 .b8 late[];
+        .visible .entry k(.param .u64 out) { .reg .b32 t, x, own, v; .reg .b64 at;
+        mov.u32 t, %tid.x; mov.u32 x, %ctaid.x; st.shared.u32 [early], x; bar.sync 0;
+        mov.u32 own, late; mad.lo.u32 own, t, 4, own; st.shared.u32 [own], t; bar.sync 0;
+        ld.shared.u32 v, [own]; ld.param.u64 at, [out]; mad.wide.u32 at, x, 4, at;
+        red.global.add.u32 [at], v; ret; }";
+    let rewrite = partition::run(source, partition::Options::default()).unwrap();
+    let (text, entry) = (String::from_iter(rewrite.after(source)), &rewrite.remarks[0].companion);
+    let compare = |text: &str| {
+        let mut memory = Memory::default();
+        let program = Program::load(text, &mut memory);
+        let arguments = &[memory.allocate(vec![0; 256])];
+        let case =
+            Case { program: &program, memory: &memory, arguments, shared_bytes: 256, seed: 0 };
+        case.assert_agrees("k", entry, [[64, 1, 1], [64, 1, 1]], source);
+    };
+    compare(&text);
+    assert!(catch_unwind(|| compare(&text.replace("max.u32 \t%smcc_mailbox", "// "))).is_err());
 }

@@ -126,6 +126,7 @@ fn blocks_do_not_overlap_where_that_could_change_a_result() {
         ("fma.rn.f32 h, f, f, f;", "loop4"),
         ("mul.f32 g, f, f; add.f32 h, g, f;", "loop1"),
         ("div.approx.f32 g, f, f; add.f32 h, g, f;", "loop1"),
+        ("ld.global.b16 g, [at+4]; st.global.b16 [at+8], g;", "loop1 ahead"),
         ("div.rn.f32 g, f, f; add.f32 h, g, f;", "loop4"),
         // The slot may index scratch memory.
         ("mov.u32 a, %warpid;", "loop1"),
@@ -142,10 +143,20 @@ fn each_interleaved_block_needs_shared_memory_of_its_own() {
         ("st.shared.u32 [large], a;", "loop1 ahead"),
         ("st.shared.u32 [dynamic], a;", "loop1 ahead"),
         ("st.shared.u32 [flag], a; { .shared .b32 flag; st.shared.u32 [flag], a; }", "loop1 ahead"),
+        ("st.shared.u32 medium[1], a;", "loop1 ahead"),
         (".local .b32 own; st.local.u32 [own], a;", "loop1 ahead"),
         ("st.volatile.shared.u32 [flag], a; ld.volatile.shared.u32 b, [flag];", "loop1 ahead"),
     ];
     check(&cases, |it| format!("ld.global.u32 a, [at]; {it}"));
+}
+
+#[test]
+fn a_shared_variable_that_is_defined_after_its_kernel_is_copied_too() {
+    let source = ".version 8.0 .target sm_90 .address_size 64 .extern .shared .b32 tile[256];
+        .entry k(.param .u64 in) { .reg .b64 at; .reg .b32 a; ld.param.u64 at, [in];
+        ld.global.u32 a, [at]; st.shared.u32 [tile], a; } .visible .shared .b32 tile[256];";
+    let twin = partition::run(source, Options::default()).unwrap().additions.concat();
+    assert!(twin.contains("loop4") && !twin.contains("tile"), "{twin}");
 }
 
 #[test]
@@ -194,6 +205,11 @@ fn interleaving_hides_no_constant_from_an_approximate_operation() {
     let cases = [
         ("mov.f32 g, 0f40400000;", "loop4"),
         ("mov.f32 g, 0f3F800000; mov.f32 g, 0f40400000;", "loop1 ahead"),
+        ("setp.lt.f32 p, f, 1.0; mov.f32 g, f; @p bra out; mov.f32 g, 3.0;", "loop1 ahead"),
+        ("mov.f32 h, f; mov.f32 h, 3.0; neg.f32 g, h;", "loop1 ahead"),
+        // A masked load is no constant.
+        ("setp.lt.u32 p, t, 9; mov.f32 g, 0.0; @p ld.global.f32 g, [at+4];", "loop4"),
+        ("setp.lt.f32 p, f, 1.0; mov.f32 g, f; @p bra on; mov.f32 g, 3.0; on:", "loop4"),
     ];
     check(&cases, |set| format!("ld.global.f32 f, [at]; {set} ex2.approx.f32 h, g;"));
 }

@@ -65,7 +65,7 @@ pub struct Term {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
     Register(Register),
-    /// A name with a `%` that the function does not declare, such as `%tid.x`.
+    /// A name with a `%` that nothing declares, such as `%tid.x`.
     Special,
     /// A variable, parameter, function or label.
     Symbol,

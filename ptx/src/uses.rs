@@ -1,6 +1,7 @@
 //! Where each register is written and read.
 
 use std::mem::replace;
+use std::ops::Range;
 
 use crate::body::Body;
 use crate::instruction::Register;
@@ -42,6 +43,14 @@ impl Uses {
         self.readers.of(register)
     }
 
+    pub fn writers_in(&self, register: Register, range: Range<usize>) -> &[usize] {
+        within(self.writers(register), range)
+    }
+
+    pub fn readers_in(&self, register: Register, range: Range<usize>) -> &[usize] {
+        within(self.readers(register), range)
+    }
+
     /// The instruction that gives a register its value, if only one does.
     pub fn definition(&self, register: Register) -> Option<usize> {
         match *self.writers(register) {
@@ -68,4 +77,9 @@ impl Lists {
         let [start, end] = [0, 1].map(|it| self.starts[register.index() + it] as usize);
         &self.instructions[start..end]
     }
+}
+
+fn within(sorted: &[usize], range: Range<usize>) -> &[usize] {
+    let first_from = |start| sorted.partition_point(|&it| it < start);
+    &sorted[first_from(range.start)..first_from(range.end)]
 }

@@ -24,7 +24,10 @@ impl<'p> Cluster<'p> {
             Block::new(launch.clone(), (z * grid[1] + y) * grid[0] + x, rank, sm)
         };
         let mut shared = launch.program.shared.clone();
-        shared.map(0, vec![POISON; launch.shared_bytes as usize]);
+        shared.map(
+            0,
+            vec![POISON; launch.program.last_dynamic as usize + launch.shared_bytes as usize],
+        );
         Self { blocks: sms.iter().zip(0..).map(block).collect(), shared: vec![shared; sms.len()] }
     }
 

@@ -7,8 +7,10 @@ use smcc_ptx::{Body, FlowGraph, Module, Space, Variable};
 use super::memory::{Memory, POISON, put};
 use super::step::{Decoder, Step, Value, literal};
 
-/// From one variable in shared memory to the next. Dynamic shared memory is at 0.
+/// From one variable in shared memory to the next. Dynamic shared memory comes before them.
 const SHARED_STRIDE: u64 = 1 << 16;
+/// As after a few bytes of static shared memory.
+const FIRST_DYNAMIC: u64 = 16;
 
 #[derive(Default)]
 pub struct Program<'t> {
@@ -21,6 +23,8 @@ pub struct Program<'t> {
     pub(super) bank: u64,
     /// A block's, at its start.
     pub(super) shared: Memory,
+    /// ptxas aligns each name of dynamic shared memory in turn. A launch's bytes follow the last.
+    pub(super) last_dynamic: u64,
 }
 
 pub(super) struct Function<'t> {
@@ -60,14 +64,18 @@ impl<'t> Program<'t> {
         let Variable { name, space, bytes, .. } = *variable;
         let next = (1 + self.variables.len() as u64) * SHARED_STRIDE;
         let address = match space {
-            Space::Shared if bytes == 0 => 0,
+            Space::Shared if bytes == 0 => {
+                self.last_dynamic =
+                    self.last_dynamic.max(FIRST_DYNAMIC).next_multiple_of(variable.align);
+                self.last_dynamic
+            }
             Space::Shared => self.variables.get(name).map_or(next, |it| it.1),
             Space::Global => memory.allocate(self.contents(text, variable)),
             Space::Constant => next,
             _ => return,
         };
         match space {
-            Space::Shared if self.shared.at(address, bytes as usize).is_none() => {
+            Space::Shared if bytes > 0 && self.shared.at(address, bytes as usize).is_none() => {
                 self.shared.map(address, vec![POISON; bytes as usize])
             }
             Space::Constant => memory.map(self.bank + address, self.contents(text, variable)),

@@ -12,8 +12,9 @@ const STATIC_LIMIT: u64 = 48 * 1024;
 pub(crate) struct Footprint<'m> {
     /// In whatever order ptxas lays them out, a variable needs less padding than its alignment.
     padded_bytes: u64,
-    /// A name of its dynamic shared memory.
-    pub dynamic: Option<&'m str>,
+    /// The names of its dynamic shared memory. ptxas aligns each in turn, so if a module's differ in
+    /// their alignments, they may differ in their addresses.
+    pub dynamic: Vec<&'m str>,
     /// The module's variables that it names, in the order of their names.
     pub named: Vec<&'m Variable<'m>>,
 }
@@ -32,7 +33,7 @@ impl<'m> Footprint<'m> {
                 }
             }
         }
-        let dynamic = named.values().filter(|it| it.bytes == 0).map(|it| it.name).min();
+        let dynamic = named.values().filter(|it| it.bytes == 0).map(|it| it.name).collect();
         sizes.extend(named.values().map(|it| (it.bytes, it.align)));
         let padded = sizes.iter().map(|&(bytes, align)| bytes.saturating_add(align));
         let padded_bytes = padded.fold(0, u64::saturating_add);
@@ -42,7 +43,7 @@ impl<'m> Footprint<'m> {
     /// The size and alignment for a new static variable, if there is room for one.
     pub fn room(&self, facts: Facts) -> Option<u64> {
         // The swizzles of bulk tensor copies and wgmma repeat every 1024 bytes.
-        let may_swizzle = facts.contains(Facts::BLOCK_STATE) || self.dynamic.is_some();
+        let may_swizzle = facts.contains(Facts::BLOCK_STATE) || !self.dynamic.is_empty();
         let bytes = if may_swizzle { 1024 } else { 128 };
         (self.padded_bytes <= STATIC_LIMIT - bytes).then_some(bytes)
     }

@@ -1,5 +1,6 @@
 //! What the passes need to know of a kernel before they copy it. Nothing here writes PTX.
 
+pub(crate) mod constants;
 pub(crate) mod facts;
 pub(crate) mod footprint;
 pub(crate) mod indices;

@@ -30,7 +30,6 @@ use smcc_ptx::{Body, Edits, FlowGraph, FunctionKind, Instruction, Span};
 
 use self::unpredictable::Unpredictable;
 use self::uses::Term;
-pub(crate) use self::values::{constant_operands, varying_registers};
 use self::verdict::Verdicts;
 
 /// Of the registers that pins declare.

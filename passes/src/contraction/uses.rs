@@ -1,7 +1,5 @@
 //! Where the value of a product goes.
 
-use std::ops::Range;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 use smcc_ptx::{FlowGraph, Instruction, Liveness, Register, Shape};
 
@@ -133,15 +131,16 @@ fn reached(
     let (nodes, home) = (&graph.nodes, graph.node_of(from));
     let is_guarded = |at: usize| values.body.instructions[at].guard.is_some();
     let rest = from + 1..nodes[home].instructions.end;
-    let stays = within(readers, rest.clone()).len() == readers.len();
+    let stays = values.uses.readers_in(register, rest.clone()).len() == readers.len();
 
     // For each node that the value leaves, whether nothing in that node may replace it.
     let (mut left, mut entered) = (FxHashMap::default(), FxHashSet::default());
     let (mut found, mut pending) = (Vec::new(), vec![(None, rest)]);
     while let Some((node, run)) = pending.pop() {
-        let writes = within(writers, run.clone());
+        let writes = values.uses.writers_in(register, run.clone());
         let last = writes.iter().find(|&&at| !is_guarded(at));
-        let reads = within(readers, run.start..last.map_or(run.end, |at| at + 1)).iter();
+        let reads =
+            values.uses.readers_in(register, run.start..last.map_or(run.end, |at| at + 1)).iter();
         found.extend(reads.map(|&at| (at, node, writes.first().is_none_or(|&it| at <= it))));
         if last.is_none() && !stays {
             let node = node.unwrap_or(home);
@@ -171,9 +170,4 @@ fn reached(
         if is_only { Way::Direct } else { otherwise }
     };
     found.into_iter().map(|(at, node, is_clear)| (at, way(node, is_clear))).collect()
-}
-
-fn within(sorted: &[usize], range: Range<usize>) -> &[usize] {
-    let first_from = |start| sorted.partition_point(|&it| it < start);
-    &sorted[first_from(range.start)..first_from(range.end)]
 }

@@ -5,6 +5,8 @@ use smcc_ptx::{
     Body, Class, FunctionKind, Instruction, Meaning, Operand, Register, Shape, Space, Uses,
 };
 
+use crate::analysis::constants::{always_varies, cancels};
+
 /// Of an index: the last lane. A block's size can bound one too.
 const LEAST_BOUND: u64 = 31;
 
@@ -170,35 +172,15 @@ impl<'v> Values<'v> {
 }
 
 /// For each register, whether it depends on anything but literals.
-pub(crate) fn varying_registers(body: &Body<'_>, uses: &Uses) -> Vec<bool> {
+fn varying_registers(body: &Body<'_>, uses: &Uses) -> Vec<bool> {
     body.propagate(false, |it, varies| {
-        if cancels(body, it) {
-            return false;
-        }
-        it.opcode.class != Class::Arithmetic
-            || body.inputs(it).iter().any(|it| it.meaning == Meaning::Special)
-            || body.reads(it).any(|it| varies[it.index()] || uses.writers(it).is_empty())
+        always_varies(body, uses, it)
+            || (!cancels(body, it) && body.reads(it).any(|it| varies[it.index()]))
     })
-}
-
-/// The registers that depend only on literals, and are the operand or the divisor of an approximate
-/// operation. ptxas works that out exactly if it knows their value, so a copy must not hide it.
-pub(crate) fn constant_operands(body: &Body<'_>, uses: &Uses) -> Vec<Register> {
-    let varies = std::cell::LazyCell::new(|| varying_registers(body, uses));
-    let approximate = body.instructions.iter().filter(|it| it.opcode.has_any(&["approx", "full"]));
-    let operands = approximate.filter_map(|it| body.inputs(it).last()?.register());
-    operands.filter(|it| !varies[it.index()]).collect()
 }
 
 pub(super) fn keeps_magnitude(instruction: &Instruction<'_>) -> bool {
     matches!(instruction.opcode.name, "mov" | "neg" | "abs")
-}
-
-/// Whether it sets a register against itself, so that ptxas may know what comes of that.
-fn cancels(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
-    matches!(instruction.opcode.name, "sub" | "xor" | "setp")
-        && matches!(body.inputs(instruction), [left, right]
-            if left.meaning == right.meaning && left.register().is_some())
 }
 
 /// Whether ptxas may drop it, if nothing needs its results.

@@ -10,36 +10,41 @@ use smcc_abi::companion::Decline;
 
 use crate::analysis::facts::Facts;
 use crate::analysis::footprint::Footprint;
+use crate::template::emit;
 
 pub(super) enum Mailbox<'m> {
     /// A variable that is as long as it is aligned, so the kernel's own keep that much alignment
     /// when they move. Programs often count on more than they declare.
     Static { bytes: u64 },
-    /// In the dynamic shared memory that has this name.
-    Dynamic(&'m str),
+    /// After the dynamic shared memory that has these names, wherever the last of them starts.
+    Dynamic(Vec<&'m str>),
 }
 
 impl<'m> Mailbox<'m> {
     pub fn place(footprint: &Footprint<'m>, facts: Facts) -> Result<Self, Decline> {
-        match (footprint.dynamic, footprint.room(facts)) {
-            (Some(name), _) => Ok(Self::Dynamic(name)),
-            (None, Some(bytes)) => Ok(Self::Static { bytes }),
-            (None, None) => Err(Decline::SharedSpace),
+        match footprint.room(facts) {
+            _ if !footprint.dynamic.is_empty() => Ok(Self::Dynamic(footprint.dynamic.clone())),
+            Some(bytes) => Ok(Self::Static { bytes }),
+            None => Err(Decline::SharedSpace),
         }
     }
 
     /// Appends code that sets `%smcc_mailbox`.
     pub fn locate(&self, text: &mut String) {
-        *text += &match self {
-            Self::Static { bytes } => format!(
-                "\t.shared .align {bytes} .b8 __smcc_box[{bytes}];\n\
-                 \tmov.u32 \t%smcc_mailbox, __smcc_box;\n"
-            ),
-            Self::Dynamic(name) => format!(
-                "\tld.param.u32 \t%smcc_a, [__smcc_mailbox];\n\
-                 \tmov.u32 \t%smcc_mailbox, {name};\n\
-                 \tadd.u32 \t%smcc_mailbox, %smcc_mailbox, %smcc_a;\n"
-            ),
-        };
+        match self {
+            Self::Static { bytes } => {
+                emit!(text, ".shared .align {bytes} .b8 __smcc_box[{bytes}];");
+                emit!(text, "mov.u32 \t%smcc_mailbox, __smcc_box;");
+            }
+            Self::Dynamic(names) => {
+                emit!(text, "mov.u32 \t%smcc_mailbox, {};", names[0]);
+                for name in &names[1..] {
+                    emit!(text, "mov.u32 \t%smcc_a, {name};");
+                    emit!(text, "max.u32 \t%smcc_mailbox, %smcc_mailbox, %smcc_a;");
+                }
+                emit!(text, "ld.param.u32 \t%smcc_a, [__smcc_mailbox];");
+                emit!(text, "add.u32 \t%smcc_mailbox, %smcc_mailbox, %smcc_a;");
+            }
+        }
     }
 }

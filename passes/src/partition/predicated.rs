@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use smcc_ptx::{
-    Body, Class, Edits, FlowGraph, Instruction, Meaning, Register, Space, Span, Term, Variable,
+    Body, Class, Edits, FlowGraph, Instruction, Meaning, Operand, Register, Shape, Space, Span,
+    Term, Variable,
 };
 
 use super::streaming::Hints;
@@ -58,9 +59,13 @@ impl<'s> SharedVariables<'s> {
                 && it.series.is_none()
                 && body.scope_around(it.span.start).is_none()
         };
-        let is_clear = footprint.dynamic.is_none()
+        // A copy's address cannot take a subscript, as in `tile[1]`.
+        let names_element =
+            |it: &Operand| it.shape == Shape::Address && !body.text(it.span).starts_with('[');
+        let is_clear = footprint.dynamic.is_empty()
             && body.variables.iter().all(is_plain)
-            && footprint.named.iter().all(|it| it.series.is_none() && !body.declares(it.name));
+            && footprint.named.iter().all(|it| it.series.is_none() && !body.declares(it.name))
+            && !body.instructions.iter().flat_map(|it| body.operands(it)).any(names_element);
         is_clear.then(|| Self(body.variables.iter().chain(footprint.named.clone()).collect()))
     }
 
@@ -80,7 +85,9 @@ impl<'s> SharedVariables<'s> {
     /// The number of the one that a symbol means.
     pub fn named_by(&self, body: &Body<'_>, term: &Term) -> Option<usize> {
         let name = body.text(term.span);
-        self.0.iter().position(|it| it.name == name && it.span.start < term.span.start)
+        // Until the body has declared its own, the name is the module's.
+        let is_early = body.variable(name).is_some_and(|it| term.span.start < it.span.start);
+        self.0.iter().position(|it| it.name == name).filter(|_| !is_early)
     }
 
     /// The address of a block's copy.
@@ -289,10 +296,17 @@ pub(super) fn untyped(body: &Body<'_>, register: Register) -> Option<&'static st
     }
 }
 
-/// Whether a copy can name all the instruction's registers.
+/// Whether a copy can name all the instruction's registers, and means the same by them. ptxas
+/// converts a floating-point register that is too wide for an access in some places and not in
+/// others.
 pub(super) fn can_copy(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
-    let mut registers = body.writes(instruction).chain(body.reads(instruction));
-    registers.all(|it| body.declaration(it).lanes == 1)
+    let opcode = instruction.opcode;
+    let moved = opcode.bytes().filter(|_| matches!(opcode.class, Class::Load | Class::Store));
+    let is_too_wide = |it: &Variable<'_>| {
+        it.element.starts_with(".f") && moved.is_some_and(|bytes| u64::from(bytes) < it.bytes)
+    };
+    let registers = body.writes(instruction).chain(body.reads(instruction));
+    registers.map(|it| body.declaration(it)).all(|it| it.lanes == 1 && !is_too_wide(it))
 }
 
 /// The 32-bit words that a load brings from global memory.

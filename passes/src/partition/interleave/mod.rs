@@ -37,9 +37,9 @@ use self::order::Order;
 use self::vector::Vectors;
 use super::device;
 use super::predicated::{SharedVariables, VECTOR};
+use crate::analysis::constants::Constants;
 use crate::analysis::facts::Facts;
 use crate::analysis::footprint::Footprint;
-use crate::contraction;
 
 pub(super) struct Interleaving<'m> {
     /// How many blocks a thread runs at once.
@@ -74,8 +74,12 @@ impl<'m> Interleaving<'m> {
         let uses = Uses::new(body);
         let is_common = common::registers(body, graph, &uses, &order, &shared);
         // ptxas would not know a constant that is set under a predicate.
-        let constants = contraction::constant_operands(body, &uses);
-        constants.iter().all(|it| is_common[it.index()]).then_some(())?;
+        let constants = Constants::find(body, graph, &uses);
+        constants
+            .iter()
+            .flat_map(|it| &it.operands)
+            .all(|it| is_common[it.index()])
+            .then_some(())?;
         let may_merge =
             width == VECTOR && shared.bytes() == 0 && !facts.contains(Facts::SHARED_MEMORY);
         let vectors = may_merge.then(|| Vectors::find(body, graph, &uses, &order)).flatten();

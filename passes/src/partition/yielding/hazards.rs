@@ -8,10 +8,11 @@ use super::Kernel;
 use super::asynchronous::Asynchronous;
 use super::points::Points;
 use super::registers::Registers;
+use crate::analysis::constants::Constants;
 use crate::analysis::facts::{Facts, Survey};
 use crate::analysis::parking;
 use crate::partition::plan::Plan;
-use crate::{NoYield, cloning, contraction};
+use crate::{NoYield, cloning};
 
 pub(super) fn check(
     survey: &Survey<'_>,
@@ -40,25 +41,15 @@ pub(super) fn check(
 
 /// ptxas would not know a constant operand that comes from a saved register.
 pub(super) fn check_constants(
-    Kernel { body, uses, .. }: &Kernel<'_>,
+    Kernel { body, graph, uses, .. }: &Kernel<'_>,
     registers: &Registers<'_>,
     points: &Points,
 ) -> Result<(), NoYield> {
-    let operands = contraction::constant_operands(body, uses);
-    if operands.is_empty() {
-        return Ok(());
-    }
-    let varies = contraction::varying_registers(body, uses);
-    let mut is_lost = vec![false; body.register_count];
-    let mut pending = Vec::from_iter(points.0.iter().flat_map(|it| registers.saved(it.node)));
-    while let Some(register) = pending.pop() {
-        if !varies[register.index()] && !std::mem::replace(&mut is_lost[register.index()], true) {
-            pending.extend(
-                uses.readers(register).iter().flat_map(|&at| body.writes(&body.instructions[at])),
-            );
-        }
-    }
-    if operands.iter().any(|it| is_lost[it.index()]) { Err(NoYield::Rounding) } else { Ok(()) }
+    let nodes = points.0.iter().map(|it| it.node);
+    let saved = nodes.flat_map(|node| registers.saved(node).map(move |it| (it, node)));
+    let is_hidden =
+        Constants::find(body, graph, uses).is_some_and(|it| it.depend_on((body, uses), saved));
+    if is_hidden { Err(NoYield::Rounding) } else { Ok(()) }
 }
 
 /// The carry flag is in no register.

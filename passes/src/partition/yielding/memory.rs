@@ -2,6 +2,8 @@
 //!
 //! A variable has the same address in every block of a kernel, so pointers to it stay right.
 
+use std::collections::BTreeSet;
+
 use smcc_abi::yielding::{ROW_BYTES, SLOT_HEADER_BYTES};
 use smcc_ptx::{Space, Variable};
 
@@ -16,6 +18,8 @@ use crate::template::{emit, expand};
 /// The most that a thread copies at a time: in shared memory, and in its own.
 const VECTOR_BYTES: u64 = 16;
 const WORD_BYTES: u64 = 4;
+/// ptxas gives this to dynamic shared memory that asks for less.
+const LEAST_DYNAMIC_ALIGN: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -36,7 +40,7 @@ impl<'m> Memory<'m> {
         plan: &Plan<'_>,
     ) -> Result<Self, NoYield> {
         let own = |space| body.variables.iter().filter(move |it| it.space == space);
-        let Footprint { named, .. } = Footprint::new(survey, body, &plan.reachable);
+        let Footprint { named, dynamic, .. } = Footprint::new(survey, body, &plan.reachable);
         let callees = plan.reachable.iter().flat_map(|&id| &survey.calls.functions[id].1.variables);
         let is_hidden = |it: &Variable<'_>| {
             body.scope_around(it.span.start).is_some() || it.series.is_some() || it.bytes == 0
@@ -44,6 +48,7 @@ impl<'m> Memory<'m> {
         if callees.into_iter().any(|it| it.space == Space::Shared)
             || own(Space::Shared).chain(own(Space::Local)).any(is_hidden)
             || named.iter().any(|it| body.declares(it.name))
+            || (dynamic.len() > 1 && may_start_apart(survey))
         {
             return Err(NoYield::HiddenState);
         }
@@ -110,6 +115,12 @@ impl<'m> Memory<'m> {
         }
         emit!(text, "}}");
     }
+}
+
+/// Whether the names of a module's dynamic shared memory may have different addresses.
+fn may_start_apart(survey: &Survey<'_>) -> bool {
+    let dynamic = survey.shared_variables.values().filter(|it| it.bytes == 0);
+    BTreeSet::from_iter(dynamic.map(|it| it.align.max(LEAST_DYNAMIC_ALIGN))).len() > 1
 }
 
 /// The largest piece into which a variable can be cut.

@@ -10,7 +10,7 @@
 //!                           after:
 //! ```
 
-use smcc_ptx::{Class, Edits, LoopId, Span};
+use smcc_ptx::{Class, Edits, Liveness, LoopId, Register, Span};
 
 use super::Kernel;
 use super::points::offset;
@@ -25,8 +25,9 @@ pub(super) fn edits(
     kernel: &Kernel<'_>,
     long: impl Iterator<Item = LoopId>,
 ) -> Option<Edits<'static>> {
+    let liveness = &Liveness::new(kernel.body, kernel.graph, kernel.uses);
     let (mut all, mut edits) =
-        (Vec::from_iter(long.filter_map(|it| copies(kernel, it))), Edits::default());
+        (Vec::from_iter(long.filter_map(|it| copies(kernel, liveness, it))), Edits::default());
     // One loop's end may be the next one's start.
     all.sort_unstable();
     all.iter().flatten().for_each(|(at, text)| edits.insert(*at, text.clone()));
@@ -37,6 +38,7 @@ pub(super) fn edits(
 /// warps has time to spare.
 fn copies(
     kernel @ Kernel { body, graph, loops, .. }: &Kernel<'_>,
+    liveness: &Liveness<'_>,
     id: LoopId,
 ) -> Option<[(u32, String); 2]> {
     let (this, last) = (&loops.all[id], *loops.all[id].nodes.last()?);
@@ -45,15 +47,20 @@ fn copies(
     let end = instructions.last()?.span.end;
     let text = Span { start: offset(kernel, this.head)?, end };
     let is_inside = |it: Span| text.start <= it.start && it.start < end;
-    let mut declared =
-        instructions.iter().flat_map(|it| body.writes(it)).map(|it| body.declaration(it));
+    // Each copy has its own registers of those that the loop declares.
+    let is_shared_by_turns = |register: Register| {
+        let declared = body.declaration(register).span;
+        is_inside(declared)
+            && (body.scope_around(declared.start).is_none()
+                || liveness.of(register).contains(&this.head))
+    };
     let turns = (LEAST_INSTRUCTIONS / instructions.len()).min(MOST_TURNS);
     let can_copy = turns > 1
         && this.nodes[0] == this.head
         && kernel.own_nodes(id).eq(this.head..=last)
         && body.scope_around(end).is_none()
         && !body.variables.iter().any(|it| is_inside(it.span))
-        && !declared.any(|it| is_inside(it.span) && body.scope_around(it.span.start).is_none())
+        && !instructions.iter().flat_map(|it| body.writes(it)).any(is_shared_by_turns)
         && !instructions.iter().any(|it| {
             waits(it)
                 || matches!(
