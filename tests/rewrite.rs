@@ -136,3 +136,18 @@ fn a_probe_is_compiled_by_a_numbered_clang_and_told_how_much_it_can_print() {
         assert!(said.contains("at most 3"), "{said}");
     }
 }
+
+#[test]
+fn many_remarks_are_summed_up_unless_they_are_asked_for() {
+    let folder = Folder::new();
+    let kernels = String::from_iter((0..30).map(|it| format!(".entry k{it}() {{ ret; }}\n")));
+    let odd = ".entry odd() { .reg .b64 id; mov.u64 id, %gridid; }";
+    folder.write("k.ptx", format!(".version 8.0 .target sm_90 .address_size 64\n{odd}{kernels}"));
+    let said =
+        |words: &str| folder.command(SMCC, &format!("rewrite k.ptx {words}")).succeed().stderr;
+    let (brief, each) = (said(""), said("--remarks"));
+    let [common, rare, advice] = Vec::from_iter(brief.lines())[..] else { panic!("{brief}") };
+    assert_eq!(common, "smcc: remark: 30 kernels: twin, looping over blocks");
+    assert_eq!((each.lines().next(), each.lines().count()), (Some(rare), 31));
+    assert!(advice.contains("--remarks"));
+}

@@ -64,9 +64,20 @@ const SHAPES: [Shape; 11] = [
     }),
 ];
 
+/// It gets no probes, since a manifest lists the sites of all its callees for each kernel.
+const SHARED_CALLEES: Shape = ("kernels, and functions that they all reach", 1000, |n| {
+    let callers = each(0..n, |it| format!(".func f{}()\n{{\ncall f{it};\n}}\n", it + 1));
+    format!(
+        ".func f0()\n{LEAF}{callers}{}",
+        each(0..n, |it| kernel(it, 9, &format!("call f{n};\n")))
+    )
+});
+
 pub fn figures() -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
-    for (name, count, module) in SHAPES {
+    let shapes = SHAPES.map(|it| (it, &["--probe=bytes", "--probe=blocks"][..]));
+    for ((name, count, module), probes) in shapes.into_iter().chain([(SHARED_CALLEES, &[][..])]) {
+        let cost = |items| cost(items, probes);
         // What a tiny module costs is taken off, since it would hide growth.
         let [least, small, large] =
             [cost(module(3))?, cost(module(count))?, cost(module(10 * count))?];
@@ -81,13 +92,11 @@ pub fn figures() -> Result<Vec<Figure>> {
 
 /// The least time of the processor's, and memory, in which one thread adds probes and twins of both
 /// kinds.
-fn cost(items: String) -> Result<[f64; 2]> {
+fn cost(items: String, probes: &[&str]) -> Result<[f64; 2]> {
     let (folder, mut least) = (tempfile::tempdir()?, [f64::MAX; 2]);
     fs::write(folder.path().join("in.ptx"), format!("{HEADER}{items}"))?;
     let mut command = Command::new(SMCC);
-    command
-        .args(["rewrite", "in.ptx", "--probe=bytes", "--probe=blocks", "--passes=yield"])
-        .current_dir(&folder);
+    command.args(["rewrite", "in.ptx", "--passes=yield"]).args(probes).current_dir(&folder);
     command.env("RAYON_NUM_THREADS", "1").stdout(Stdio::null());
     let said = &folder.path().join("said");
     for _ in 0..3 {

@@ -35,19 +35,21 @@ fn main() -> Result<ExitCode> {
     let folder = tempfile::tempdir()?;
     let (large, small) =
         (&folder.path().join("large.ptx"), &source("../fixtures/ptx/triton_softmax.ptx"));
-    let library = output(
-        Command::new("nvcc")
-            .args(["-arch=sm_90", "-ptx", "-o", "-"])
-            .arg(source("rewrite/library.cu")),
-    )?;
-    let bytes = repeat(&library, large)? as f64;
-
-    let Cost { milliseconds, bytes: memory } = time(large, None, 7)?;
-    let mut figures = vec![
-        Figure::new("40 MB of Thrust's kernels: MB/s", bytes / milliseconds / 1e3).at_least(150.0),
-        Figure::new("the same: memory over the input's size", memory as f64 / bytes).at_most(6.0),
-        Figure::new("a small file: ms", time(small, None, 51)?.milliseconds).at_most(10.0),
-    ];
+    let mut figures = Vec::new();
+    for (file, name) in [("library", "Thrust's kernels"), ("mid_sized", "mid-sized kernels")] {
+        let mut nvcc = Command::new("nvcc");
+        nvcc.args(["-arch=sm_90", "-ptx", "-o", "-"]).arg(source(&format!("rewrite/{file}.cu")));
+        let bytes = repeat(&output(&mut nvcc)?, large)? as f64;
+        let Cost { milliseconds, bytes: memory } = time(large, None, 7)?;
+        figures.extend([
+            Figure::new(format!("40 MB of {name}: MB/s"), bytes / milliseconds / 1e3)
+                .at_least(150.0),
+            Figure::new("the same: memory over the input's size", memory as f64 / bytes)
+                .at_most(6.0),
+        ]);
+    }
+    figures
+        .push(Figure::new("a small file: ms", time(small, None, 51)?.milliseconds).at_most(10.0));
     for probe in BUILT_IN {
         // The softmax has no site for these.
         let (input, name) = match probe {

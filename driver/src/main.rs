@@ -10,6 +10,7 @@ mod inspect;
 mod jit;
 mod manuals;
 mod mps;
+mod notes;
 mod nvcc;
 mod output;
 mod probe;

@@ -6,11 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use smcc_abi::probe::Probed;
-use smcc_passes::Remark;
 pub use smcc_recording::demangle;
-
-use crate::stderr;
 
 /// What the line starts with that tells why smcc has failed.
 pub const ERROR: &str = "smcc: error: ";
@@ -19,22 +15,6 @@ pub const BYTE_ORDER_MARK: &str = "\u{FEFF}";
 /// Whether `--kernel` chooses this one, by its name, mangled or not.
 pub fn names_kernel(regex: &regex::Regex, kernel: &str) -> bool {
     regex.is_match(kernel) || regex.is_match(&demangle(kernel))
-}
-
-pub fn print_remarks(remarks: &[Remark]) {
-    let line = |it: &Remark| format!("smcc: remark: {}: {it}\n", demangle(&it.kernel));
-    stderr::print(String::from_iter(remarks.iter().map(line)));
-}
-
-/// Tells what the probes were to see and will not.
-pub fn print_unprobed(kernels: &[Probed]) {
-    for Probed { kernel, entry, omissions, .. } in kernels {
-        let refusal = entry.as_ref().err().map(|why| format!("not probed: {why}"));
-        refusal
-            .iter()
-            .chain(omissions)
-            .for_each(|it| stderr::note(format_args!("{}: {it}", demangle(kernel))));
-    }
 }
 
 /// What stands between the quotes in C. A path can hold any byte, and an octal escape can stand for

@@ -46,11 +46,16 @@ impl<'m> CallGraph<'m> {
         self.ids.get(body.text(callee.span)).copied().filter(|_| callee.meaning == Meaning::Symbol)
     }
 
-    /// Every function that `body` calls, directly or through others, in ascending order.
-    pub fn reachable_from(&self, body: &Body<'_>) -> Vec<FunctionId> {
-        let (mut seen, mut pending) = (FxHashSet::default(), Vec::from_iter(self.called_by(body)));
+    /// The functions that `roots` lead to, in ascending order. The search goes only through those
+    /// that are `wanted`.
+    pub fn reachable(
+        &self,
+        roots: impl Iterator<Item = FunctionId>,
+        wanted: impl Fn(FunctionId) -> bool,
+    ) -> Vec<FunctionId> {
+        let (mut seen, mut pending) = (FxHashSet::default(), Vec::from_iter(roots));
         while let Some(id) = pending.pop() {
-            if seen.insert(id) {
+            if wanted(id) && seen.insert(id) {
                 pending.extend(&self.callees[id]);
             }
         }
@@ -91,7 +96,7 @@ impl<'m> CallGraph<'m> {
         }
     }
 
-    fn called_by(&self, body: &Body<'_>) -> impl Iterator<Item = FunctionId> {
+    pub fn called_by(&self, body: &Body<'_>) -> impl Iterator<Item = FunctionId> {
         body.instructions.iter().filter_map(|it| self.resolve(body, body.call(it)?.callee))
     }
 }

@@ -11,7 +11,7 @@ use smcc_passes::{Remark, hook, partition};
 use super::options::BuildOptions;
 use crate::binary::cubin::Cubin;
 use crate::binary::payload::{Payload, Probing};
-use crate::text;
+use crate::notes::Notes;
 
 const REFUSED: &str =
     "ptxas refused the module's probed copies, or changed an original beside them";
@@ -103,7 +103,7 @@ pub fn extend<T>(
 
 impl Extended {
     pub fn print_remarks(&self) {
-        text::print_remarks(&self.remarks);
-        self.probing.iter().for_each(|it| text::print_unprobed(&it.manifest.kernels));
+        let probed = self.probing.iter().flat_map(|it| &it.manifest.kernels);
+        Notes::new(&self.remarks, probed).print_each();
     }
 }

@@ -17,6 +17,7 @@ use smcc_passes::{hook, partition};
 
 use self::input::Input;
 use self::manifest::{Manifest, Rewritten};
+use crate::notes::Notes;
 use crate::output::{self, Identity, Output};
 use crate::probe::source::Source;
 use crate::{text, values};
@@ -48,6 +49,9 @@ pub struct Arguments {
     /// Write a manifest of what was made, as JSON, instead of printing the remarks
     #[arg(long, value_name = "FILE", value_parser = values::path())]
     report: Option<PathBuf>,
+    /// Print each kernel's remarks, even where there are so many that they would be summed up
+    #[arg(long)]
+    remarks: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -68,14 +72,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     check_outputs(arguments, &jobs, probe_files)?;
     let files = jobs.par_iter().map(|(input, output)| rewrite(input, output, &probes, arguments));
     let files = files.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
-    files.iter().for_each(|file| text::print_unprobed(&file.probed));
-    match &arguments.report {
-        Some(path) => {
-            output::write(path, |sink| output::json(&Manifest::new(&names, &probes, &files), sink))?
-        }
-        None => files.iter().for_each(|file| text::print_remarks(&file.remarks)),
+    let twins = files.iter().flat_map(|it| &it.remarks).filter(|_| arguments.report.is_none());
+    let notes = Notes::new(twins, files.iter().flat_map(|it| &it.probed));
+    if arguments.remarks {
+        notes.print_each()
+    } else {
+        notes.print_briefly()
     }
-    Ok(())
+    let Some(path) = &arguments.report else { return Ok(()) };
+    output::write(path, |sink| output::json(&Manifest::new(&names, &probes, &files), sink))
 }
 
 fn load(spec: &str, files: &mut Vec<PathBuf>) -> Result<(String, Probe)> {

@@ -133,11 +133,7 @@ impl<'m> Survey<'m> {
     }
 
     pub fn of_callees(&self, body: &Body<'_>) -> Facts {
-        let calls = body.instructions.iter().filter_map(|it| body.call(it));
-        calls
-            .filter_map(|it| self.calls.resolve(body, it.callee))
-            .map(|id| self.functions[id])
-            .collect()
+        self.calls.called_by(body).map(|id| self.functions[id]).collect()
     }
 
     /// The facts of a body, callees aside: in all, and for each instruction.

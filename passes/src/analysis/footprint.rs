@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use smcc_ptx::{Body, FunctionId, Meaning, Space, Variable};
+use smcc_ptx::{Body, Meaning, Space, Variable};
 
 use super::facts::{Facts, Survey};
 
@@ -17,13 +17,19 @@ pub(crate) struct Footprint<'m> {
     pub dynamic: Vec<&'m str>,
     /// The module's variables that it names, in the order of their names.
     pub named: Vec<&'m Variable<'m>>,
+    /// Whether a function that it calls declares some for itself.
+    pub is_in_callees: bool,
 }
 
 impl<'m> Footprint<'m> {
-    pub fn new(survey: &'m Survey<'m>, kernel: &Body<'_>, callees: &[FunctionId]) -> Self {
-        let bodies = callees.iter().map(|&id| &survey.calls.functions[id].1).chain([kernel]);
+    pub fn new(survey: &'m Survey<'m>, kernel: &Body<'_>) -> Self {
+        let has_any = |id| survey.of_function(id).contains(Facts::SHARED_MEMORY);
+        let callees = survey.calls.reachable(survey.calls.called_by(kernel), has_any);
+        let callees = callees.iter().map(|&id| &survey.calls.functions[id].1);
+        let is_in_callees =
+            callees.clone().flat_map(|it| &it.variables).any(|it| it.space == Space::Shared);
         let (mut sizes, mut named) = (Vec::new(), BTreeMap::new());
-        for body in bodies {
+        for body in callees.chain([kernel]) {
             let own = body.variables.iter().filter(|it| it.space == Space::Shared);
             sizes.extend(own.map(|it| (it.bytes, it.align)));
             let terms = body.instructions.iter().flat_map(|it| body.terms(body.operands(it)));
@@ -37,7 +43,7 @@ impl<'m> Footprint<'m> {
         sizes.extend(named.values().map(|it| (it.bytes, it.align)));
         let padded = sizes.iter().map(|&(bytes, align)| bytes.saturating_add(align));
         let padded_bytes = padded.fold(0, u64::saturating_add);
-        Self { padded_bytes, dynamic, named: named.into_values().collect() }
+        Self { padded_bytes, dynamic, named: named.into_values().collect(), is_in_callees }
     }
 
     /// The size and alignment for a new static variable, if there is room for one.

@@ -39,7 +39,8 @@ impl<'m> Needs<'m> {
         if body.text(kernel.parameter_list).contains(".const") {
             return Err(Refusal::ConstantPointer);
         }
-        let functions = BTreeSet::from_iter(survey.calls.reachable_from(body));
+        let functions =
+            BTreeSet::from_iter(survey.calls.reachable(survey.calls.called_by(body), |_| true));
         let mut needs = Self { functions: functions.clone(), ..Self::default() };
         for body in functions.iter().map(|&id| &survey.calls.functions[id].1).chain([body]) {
             body.instructions.iter().try_for_each(|it| needs.add(variables, body, it))?;

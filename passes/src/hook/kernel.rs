@@ -102,7 +102,7 @@ fn write(
             }
             Carried::Started => emit!(text, "mov.u64 \t{register}, %globaltimer;"),
             Carried::LiveThreads => {
-                let footprint = Footprint::new(survey, body, &survey.calls.reachable_from(body));
+                let footprint = Footprint::new(survey, body);
                 let bytes = footprint.room(facts).ok_or(Refusal::SharedSpace)?;
                 emit!(text, ".shared .align {bytes} .b8 {MARK}_live_threads[{bytes}];");
                 emit!(text, "mov.u32 \t{register}, {MARK}_live_threads;");

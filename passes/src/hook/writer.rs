@@ -11,7 +11,7 @@ use super::reach::{Carried, Reach};
 use super::sites::Sites;
 use super::snippet::{Input, Snippet};
 use crate::analysis::probe_code;
-use crate::template::{emit, expand};
+use crate::template::{code, emit, expand};
 
 /// How threads leave a function.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -226,6 +226,6 @@ fn marked(code: &str) -> String {
 
 fn fill(template: &str, probes: &str) -> String {
     let mut text = String::new();
-    expand(template, &mut text, &|_, text| *text += probes);
+    expand(&code(template), &mut text, &|_, text| *text += probes);
     text
 }

@@ -10,7 +10,7 @@ use smcc_abi::control::{self, ControlBlock, LaunchStatus};
 use smcc_abi::dispatch::{self, LoopMailbox, Queue, SM_SLOTS, SingleMailbox};
 use smcc_abi::yielding::{self, Counters, Mailbox, SaveArea};
 
-use crate::template::expand;
+use crate::template::{code, expand};
 
 macro_rules! code {
     ($($name:ident: $file:literal,)*) => {$(
@@ -162,7 +162,7 @@ const TICK_MASK: u32 = u32::MAX >> ControlBlock::GENERATION_BITS;
 /// `template` with its parts and constants in place. Its holes remain.
 fn resolve(template: &str) -> String {
     let mut text = String::new();
-    expand(template, &mut text, &|hole, text| match find(PARTS, hole) {
+    expand(&code(template), &mut text, &|hole, text| match find(PARTS, hole) {
         Some(part) => *text += &resolve(part),
         None => *text += &format!("<<{hole}>>\n"),
     });

@@ -16,7 +16,7 @@ use crate::cloning::{linkage, signature};
 use crate::template::expand;
 
 /// The copies of device functions that the twins of a module share.
-pub(super) fn functions(survey: &Survey<'_>, copies: &BTreeSet<FunctionId>) -> String {
+pub(super) fn functions(survey: &Survey<'_>, copies: &[FunctionId]) -> String {
     let module = survey.module;
     let mut text = String::new();
     let present: BTreeSet<_> = module.functions().map(|it| it.name).collect();

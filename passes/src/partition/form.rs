@@ -39,8 +39,7 @@ pub(super) fn choose<'m>(
     let callees = survey.of_callees(body);
     let facts = own | callees;
     check(survey.module, kernel, facts)?;
-    let reachable = survey.calls.reachable_from(body);
-    let footprint = Footprint::new(survey, body, &reachable);
+    let footprint = Footprint::new(survey, body);
     let mailbox = Mailbox::place(&footprint, facts)?;
 
     let graph = FlowGraph::new(body);
@@ -79,7 +78,6 @@ pub(super) fn choose<'m>(
         twin,
         outcome,
         facts,
-        reachable,
         graph,
         may_overlap,
         is_uneven,

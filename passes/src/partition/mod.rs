@@ -28,7 +28,7 @@ mod streaming;
 mod yielding;
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use rustc_hash::FxHashMap;
 use smcc_abi::companion::{Companion, Decline};
@@ -72,8 +72,8 @@ impl Rewrite {
 struct Made {
     text: String,
     remark: Remark,
-    /// The device functions of which the twin calls a copy.
-    copies: Vec<FunctionId>,
+    /// The device functions that the twin calls.
+    callees: Vec<FunctionId>,
 }
 
 pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
@@ -113,7 +113,8 @@ pub fn run(source: &str, options: Options<'_>) -> Result<Rewrite, ParseError> {
         Ok(made)
     })?;
 
-    let copies: BTreeSet<_> = made.iter().flat_map(|it| &it.copies).copied().collect();
+    let callees = made.iter().flat_map(|it| &it.callees).copied();
+    let copies = survey.calls.reachable(callees, |id| survey.needs_copy(id));
     let mut additions = vec![emit::functions(&survey, &copies)];
     let mut remarks = Vec::new();
     for Made { text, remark, .. } in made {
@@ -187,19 +188,20 @@ fn rewrite(
             let name = Companion::Declined(reason).name(kernel.name);
             let text = emit::marker(kernel, &name);
             let remark = remark(kernel, name, Outcome::Declined { reason });
-            return Made { text, remark, copies: Vec::new() };
+            return Made { text, remark, callees: Vec::new() };
         }
     };
+    let callees = Vec::from_iter(survey.calls.called_by(body));
     // A limit on a kernel also binds what it calls, which the originals may share. And `setmaxnreg`
     // counts on the number that the kernel asked for.
-    let may_limit = plan.reachable.is_empty() && !plan.facts.contains(Facts::MOVES_REGISTERS);
+    let may_limit = callees.is_empty() && !plan.facts.contains(Facts::MOVES_REGISTERS);
     let registers = options.registers.filter(|_| may_limit);
     let registers = registers.and_then(|all| all.get(kernel.name)).copied();
     let Made { mut text, mut remark, .. } = kept.map_or_else(
         || {
             let name = Companion::Twin(plan.twin).name(kernel.name);
             let text = emit::twin(survey, kernel, body, &plan, &name, registers);
-            Made { text, remark: remark(kernel, name, plan.outcome), copies: Vec::new() }
+            Made { text, remark: remark(kernel, name, plan.outcome), callees: Vec::new() }
         },
         |name| Made::nothing(kernel, name),
     );
@@ -207,14 +209,13 @@ fn rewrite(
         let points = yielding::twin(survey, (kernel, body), &plan, registers, &mut text);
         remark.yield_points = Some(points);
     }
-    let copies = plan.reachable.into_iter().filter(|&id| survey.needs_copy(id)).collect();
-    Made { text, remark, copies }
+    Made { text, remark, callees }
 }
 
 impl Made {
     fn nothing(kernel: &Function<'_>, kept: &str) -> Self {
         let remark = remark(kernel, kept.to_owned(), Outcome::Kept);
-        Self { text: String::new(), remark, copies: Vec::new() }
+        Self { text: String::new(), remark, callees: Vec::new() }
     }
 }
 

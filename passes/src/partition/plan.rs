@@ -1,7 +1,7 @@
 //! All that has been decided about a twin before it is written.
 
 use smcc_abi::companion::Twin;
-use smcc_ptx::{FlowGraph, FunctionId};
+use smcc_ptx::FlowGraph;
 
 use super::interleave::Interleaving;
 use super::mailbox::Mailbox;
@@ -16,8 +16,6 @@ pub(super) struct Plan<'m> {
     pub outcome: Outcome,
     /// Of the kernel and all that it calls.
     pub facts: Facts,
-    /// The device functions that it can reach.
-    pub reachable: Vec<FunctionId>,
     pub graph: FlowGraph,
     /// Whether part of one block may run before another block has ended.
     pub may_overlap: bool,

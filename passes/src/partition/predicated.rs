@@ -124,7 +124,7 @@ pub(super) struct Block<'b> {
 
 impl Block<'_> {
     pub fn register(&self, register: Register) -> String {
-        format!("%smcc_{}_r{}", self.owner(register), register.index())
+        name(self.owner(register), "_r", register.index())
     }
 
     fn owner(&self, register: Register) -> u32 {
@@ -137,12 +137,12 @@ impl Block<'_> {
 
     /// The predicate that says whether this block's thread runs `node`.
     pub fn reaches(&self, node: usize) -> String {
-        format!("%smcc_{}_in{node}", self.index)
+        name(self.index, "_in", node)
     }
 
     /// The one that says whether it goes back to the `head` of a loop.
     pub fn repeats(&self, head: usize) -> String {
-        format!("%smcc_{}_again{head}", self.index)
+        name(self.index, "_again", head)
     }
 
     /// Its `block` or `thread` index.
@@ -189,8 +189,10 @@ impl Block<'_> {
     /// Appends the instruction `at`, to run only where a predicate holds, or else always.
     pub fn instruction(&self, at: usize, only_if: Option<&str>, text: &mut String) {
         let instruction = &self.source.body.instructions[at];
-        let guard = only_if.map(|it| format!("@{} ", self.guard(it, instruction, true, text)));
-        text.extend(["\t", &guard.unwrap_or_default()]);
+        match only_if.map(|it| self.guard(it, instruction, true, text)) {
+            Some(guard) => text.extend(["\t@", guard, " "]),
+            None => text.push('\t'),
+        }
         self.write(at, None, text);
     }
 
@@ -273,6 +275,13 @@ impl Block<'_> {
         emit!(text, "and.pred \t%smcc_p, %smcc_p, {runs};");
         "%smcc_p"
     }
+}
+
+/// That of a register of one copy. A twin has thousands, so `format!` would take most of its time.
+fn name(copy: u32, kind: &str, number: usize) -> String {
+    let mut digits = [itoa::Buffer::new(); 2];
+    let [first, second] = &mut digits;
+    ["%smcc_", first.format(copy), kind, second.format(number)].concat()
 }
 
 /// Whether it always sets its results, has no other effect, and cannot fault.

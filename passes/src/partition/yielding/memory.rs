@@ -12,7 +12,6 @@ use crate::NoYield;
 use crate::analysis::facts::Survey;
 use crate::analysis::footprint::Footprint;
 use crate::partition::device;
-use crate::partition::plan::Plan;
 use crate::template::{emit, expand};
 
 /// The most that a thread copies at a time: in shared memory, and in its own.
@@ -34,18 +33,13 @@ pub(super) struct Memory<'m> {
 }
 
 impl<'m> Memory<'m> {
-    pub fn find(
-        survey: &'m Survey<'m>,
-        Kernel { body, .. }: &Kernel<'m>,
-        plan: &Plan<'_>,
-    ) -> Result<Self, NoYield> {
+    pub fn find(survey: &'m Survey<'m>, Kernel { body, .. }: &Kernel<'m>) -> Result<Self, NoYield> {
         let own = |space| body.variables.iter().filter(move |it| it.space == space);
-        let Footprint { named, dynamic, .. } = Footprint::new(survey, body, &plan.reachable);
-        let callees = plan.reachable.iter().flat_map(|&id| &survey.calls.functions[id].1.variables);
+        let Footprint { named, dynamic, is_in_callees, .. } = Footprint::new(survey, body);
         let is_hidden = |it: &Variable<'_>| {
             body.scope_around(it.span.start).is_some() || it.series.is_some() || it.bytes == 0
         };
-        if callees.into_iter().any(|it| it.space == Space::Shared)
+        if is_in_callees
             || own(Space::Shared).chain(own(Space::Local)).any(is_hidden)
             || named.iter().any(|it| body.declares(it.name))
             || (dynamic.len() > 1 && may_start_apart(survey))

@@ -136,7 +136,7 @@ fn add(
     let registers = &Registers::new(kernel)?;
     hazards::check(survey, kernel, registers, plan)?;
     let asynchronous = Asynchronous::find(kernel, registers)?;
-    let (exits, memory) = (&Exits::find(kernel)?, Memory::find(survey, kernel, plan)?);
+    let (exits, memory) = (&Exits::find(kernel)?, Memory::find(survey, kernel)?);
     let (tried, untried) = long.split_at(long.len().min(MOST_LOOPS));
     let choices = [exits.rows, Rows::WholeWarps].into_iter().filter_map(|rows| {
         let groups = Some(Groups::new(kernel, exits, rows)).filter(|it| it.can_vote_on(exits))?;
