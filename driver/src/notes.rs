@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use smcc_abi::probe::Probed;
 use smcc_passes::Remark;
@@ -11,14 +12,12 @@ use crate::text::demangle;
 
 /// More would scroll off the screen.
 const MOST_LINES: usize = 24;
+const REMARK: &str = "smcc: remark:";
 
-pub struct Notes<'n>(Vec<Note<'n>>);
-
-struct Note<'n> {
-    kernel: &'n str,
-    /// What its line starts with.
-    label: &'static str,
-    text: String,
+pub struct Notes<'n> {
+    /// Each with its kernel.
+    unprobed: Vec<(&'n str, String)>,
+    remarks: Vec<&'n Remark>,
 }
 
 impl<'n> Notes<'n> {
@@ -29,40 +28,45 @@ impl<'n> Notes<'n> {
         let unprobed =
             probed.into_iter().flat_map(|Probed { kernel, entry, omissions, .. }| {
                 let refusal = entry.as_ref().err().map(|why| format!("not probed: {why}"));
-                let texts = refusal.into_iter().chain(omissions.iter().cloned());
-                texts.map(move |text| Note { kernel, label: "smcc:", text })
+                refusal.into_iter().chain(omissions.iter().cloned()).map(move |it| (&**kernel, it))
             });
-        let note = |it: &'n Remark| Note {
-            kernel: &it.kernel,
-            label: "smcc: remark:",
-            text: it.to_string(),
-        };
-        Self(unprobed.chain(remarks.into_iter().map(note)).collect())
+        Self { unprobed: unprobed.collect(), remarks: Vec::from_iter(remarks) }
     }
 
     pub fn print_each(&self) {
-        stderr::print(String::from_iter(self.0.iter().map(Note::line)));
+        let unprobed =
+            self.unprobed.iter().map(|(kernel, it)| line("smcc:", &demangle(kernel), it));
+        let remarks = self.remarks.iter().map(|it| line(REMARK, &demangle(&it.kernel), it));
+        stderr::print(String::from_iter(unprobed.chain(remarks)));
     }
 
-    /// Where there are many, those that say the same share a line, and the most common comes first.
     pub fn print_briefly(&self) {
-        if self.0.len() <= MOST_LINES {
+        if self.unprobed.len() + self.remarks.len() <= MOST_LINES {
             return self.print_each();
         }
-        let mut alike = BTreeMap::new();
-        self.0.iter().for_each(|it| alike.entry(&it.text).or_insert((it, 0)).1 += 1);
-        let mut alike = Vec::from_iter(alike.into_values());
-        alike.sort_by_key(|it| Reverse(it.1));
-        let lines = alike.into_iter().map(|(note, count)| match count {
-            1 => note.line(),
-            _ => format!("{} {count} kernels: {}\n", note.label, note.text),
-        });
-        stderr::print(String::from_iter(lines) + "smcc: add --remarks to name each kernel\n");
+        let verdicts = |remark: &&'n Remark| {
+            let kernel = &*remark.kernel;
+            remark.verdicts().map(move |it| (kernel, it))
+        };
+        let unprobed = sum_up("smcc:", self.unprobed.iter().cloned());
+        let remarks = sum_up(REMARK, self.remarks.iter().flat_map(verdicts));
+        stderr::print(unprobed + &remarks + "smcc: add --remarks to name each kernel\n");
     }
 }
 
-impl Note<'_> {
-    fn line(&self) -> String {
-        format!("{} {}: {}\n", self.label, demangle(self.kernel), self.text)
-    }
+/// A line for each text, with the commonest first.
+fn sum_up<'k>(label: &str, texts: impl Iterator<Item = (&'k str, String)>) -> String {
+    let mut alike = BTreeMap::new();
+    texts.for_each(|(kernel, text)| alike.entry(text).or_insert((kernel, 0)).1 += 1);
+    let mut alike = Vec::from_iter(alike);
+    alike.sort_by_key(|(_, (_, count))| Reverse(*count));
+    let lines = alike.into_iter().map(|(text, (kernel, count))| match count {
+        1 => line(label, &demangle(kernel), text),
+        _ => line(label, &format!("{count} kernels"), text),
+    });
+    lines.collect()
+}
+
+fn line(label: &str, subject: &str, text: impl Display) -> String {
+    format!("{label} {subject}: {text}\n")
 }

@@ -111,6 +111,17 @@ fn why(reason: &dyn EnumMessage) -> &'static str {
     reason.get_documentation().unwrap_or_default()
 }
 
+impl Remark {
+    /// What it says, point by point and without its counts, for summing up many.
+    pub fn verdicts(&self) -> impl Iterator<Item = String> {
+        let points = self.yield_points.iter();
+        let added = points.clone().filter(|it| it.loops > 0).map(|_| "yield points".to_owned());
+        let missed = BTreeSet::from_iter(points.flat_map(|it| &it.missed)).into_iter();
+        let missed = missed.map(|it| format!("no yield point in a loop: {} [{it}]", why(it)));
+        std::iter::once(self.outcome.to_string()).chain(added).chain(missed)
+    }
+}
+
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.outcome)?;

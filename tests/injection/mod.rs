@@ -152,8 +152,7 @@ impl Outcome {
     /// That so many launches of `kernel` were not probed, for a reason that has `why` in it.
     #[track_caller]
     fn assert_unprobed(&self, kernel: &str, count: u64, why: &str) {
-        let start = format!("smcc: warning: {kernel}: {count} launches were not probed: ");
-        let is_it = |line: &str| line.strip_prefix(&start).is_some_and(|it| it.contains(why));
+        let is_it = |line: &str| line.contains("launches were not probed: ") && line.contains(why);
         assert!(self.stderr.lines().any(is_it), "{}", self.stderr);
         let is_it = |it: &Value| {
             it["name"] == kernel && it["count"] == count && it["why"].to_string().contains(why)

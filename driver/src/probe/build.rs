@@ -46,7 +46,10 @@ pub fn copies(
             builds.push(build.unwrap_or_else(|error| refusal(here, &error)));
         }
     }
-    builds.push(refusal(kernels, &anyhow::anyhow!("its module has no PTX of it for sm_{gpu}")));
+    let why = anyhow::anyhow!(
+        "its module has no PTX of it for sm_{gpu}: build it with smcc, or time it with `smcc trace`"
+    );
+    builds.push(refusal(kernels, &why));
     builds
 }
 

@@ -132,7 +132,7 @@ impl Selection {
 
 /// The lease goes first, since a reader that is slow must not keep a tenant's SMs.
 fn show(gathered: &Gathered, lease: Lease, style: &Style, sink: &mut dyn Write) -> Result<()> {
-    let unprobed = Report::read(&lease.folder).unprobed;
+    let unprobed = Report::read(&lease.folder).unprobed_summary();
     drop(lease);
     print::print(&gathered.readouts, style, sink)?;
     gathered.warn();

@@ -1,5 +1,7 @@
 //! Sums a ledger into the report of a run. `docs/reference/report.md` describes the format.
 
+mod summary;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -20,14 +22,14 @@ pub struct Report {
     /// The device memory that was allocated for suspended blocks.
     save_area_bytes: u64,
     /// Launches that a probe had chosen, and that ran without it.
-    pub unprobed: Misses,
+    unprobed: Misses,
     /// Launches that took another route than was planned, because of an error.
     errors: Misses,
 }
 
 /// Launches that did not run as they should have, by kernel and cause.
 #[derive(Serialize)]
-pub struct Misses(Vec<Missed>);
+struct Misses(Vec<Missed>);
 
 #[derive(Serialize)]
 struct Missed {
@@ -139,22 +141,6 @@ impl Report {
             && self.kernels.iter().all(is_unchosen)
             && self.unprobed.0.is_empty()
     }
-
-    fn summarise(&self, device: i32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let partitions = || self.partitions.iter().filter(|it| it.device == device);
-        let span = |sms: fn(&Partition) -> u32| span(partitions().map(sms).collect());
-        let kernels = || self.kernels.iter().filter(|it| it.device == device);
-        let count = |route| kernels().map(|it| it.count(|it| it.route == route)).sum::<u64>();
-        writeln!(
-            f,
-            "smcc: GPU {device}: {} twin launches on {} of {} SMs, {} fenced launches on {}",
-            count(Route::Twin),
-            span(|it| it.sms),
-            span(|it| it.device_sms),
-            count(Route::Fence),
-            span(|it| it.fence_sms),
-        )
-    }
 }
 
 impl Confined {
@@ -200,73 +186,6 @@ impl Kernel {
     fn count(&self, wanted: impl Fn(&Launches) -> bool) -> u64 {
         self.launches.iter().filter(|it| wanted(it)).map(|it| it.count).sum()
     }
-
-    /// How often it left its partition, and how.
-    fn escapes(&self) -> impl Iterator<Item = (u64, String)> {
-        let is_outside = |it: &&Launches| {
-            it.route == Route::Unfenced || it.reason == Reason::Immovable.to_string()
-        };
-        let launches = self.launches.iter().filter(is_outside);
-        let others = [
-            (self.overstayed_launches, "launches ran on SMs that the tenant had given up"),
-            (self.stray_workers, "workers ran on the fence's spare SMs"),
-        ];
-        let launches = launches
-            .map(|it| (it.count, format!("launches ran outside the partition: {}", it.why)));
-        launches
-            .chain(others.map(|(count, how)| (count, how.to_owned())))
-            .filter(|(count, _)| *count > 0)
-    }
-}
-
-/// A line for each GPU, and lines for borrowing and for each way in which kernels left their
-/// partition.
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.kernels.is_empty() {
-            return writeln!(f, "smcc: saw no kernel launch");
-        }
-        for device in BTreeSet::from_iter(self.partitions.iter().map(|it| it.device)) {
-            self.summarise(device, f)?;
-        }
-        let borrowed: u64 = self.kernels.iter().map(|it| it.borrowed_launches).sum();
-        if borrowed > 0 {
-            writeln!(f, "smcc: {borrowed} launches borrowed more SMs")?;
-        }
-        let suspensions: u64 = self.kernels.iter().map(|it| it.suspensions).sum();
-        let without_room: u64 = self.kernels.iter().map(|it| it.blocks_without_room).sum();
-        if suspensions + without_room > 0 {
-            let mebibytes = self.save_area_bytes >> 20;
-            writeln!(
-                f,
-                "smcc: blocks were suspended {suspensions} times in {mebibytes} MiB, and {without_room} had no room there"
-            )?;
-        }
-        self.not_borrowed().iter().try_for_each(|it| writeln!(f, "smcc: {it}"))?;
-        let mut escapes = BTreeMap::<_, Vec<_>>::new();
-        for kernel in &self.kernels {
-            for (count, how) in kernel.escapes() {
-                escapes.entry(how).or_default().push((count, &kernel.demangled));
-            }
-        }
-        for Missed { demangled, why, count, .. } in &self.errors.0 {
-            escapes
-                .entry(format!("launches missed their route: {why}"))
-                .or_default()
-                .push((*count, demangled));
-        }
-        for (how, kernels) in escapes {
-            let (count, first) =
-                (kernels.iter().map(|(count, _)| count).sum::<u64>(), kernels[0].1);
-            let others = if kernels.len() > 1 {
-                format!(" and {} more", kernels.len() - 1)
-            } else {
-                String::new()
-            };
-            writeln!(f, "smcc: warning: {first}{others}: {count} {how}")?;
-        }
-        self.unprobed.fmt(f)
-    }
 }
 
 impl Misses {
@@ -278,63 +197,5 @@ impl Misses {
             count,
         };
         Self(counts.into_iter().filter(|(_, count)| *count > 0).map(missed).collect())
-    }
-}
-
-impl fmt::Display for Misses {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|Missed { demangled, why, count, .. }| {
-            writeln!(f, "smcc: warning: {demangled}: {count} launches were not probed: {why}")
-        })
-    }
-}
-
-/// `64`, or `16 to 64`.
-fn span(sizes: BTreeSet<u32>) -> String {
-    match Vec::from_iter(sizes)[..] {
-        [least, .., most] => format!("{least} to {most}"),
-        ref sizes => sizes.iter().map(u32::to_string).collect(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gpu_has_one_line_however_often_it_was_resized_and_every_escape_is_warned_of() {
-        let sizes = [(64, 64), (17, 20), (33, 36), (64, 64)].map(|(sms, fence_sms)| {
-            Record::Partition(Partition { device: 0, device_sms: 132, sms, fence_sms })
-        });
-        let counters =
-            [(2, Route::Unfenced, Reason::Resident), (3, Route::Fence, Reason::Immovable)].map(
-                |(slot, route, reason)| {
-                    let event = Event::Launch(route, reason);
-                    Record::Counter {
-                        slot,
-                        counts: Counted { device: 0, kernel: "k".into(), event },
-                    }
-                },
-            );
-        let mut ledger = [2_u64, 0, 5, 7].map(u64::to_ne_bytes).concat();
-        ledger.resize(ledger::COUNTER_BYTES, 0);
-        for record in sizes.iter().chain(&counters) {
-            serde_json::to_writer(&mut ledger, record).unwrap();
-        }
-        let summary = Report::new(&ledger).to_string();
-        let [gpu, resident, immovable] = Vec::from_iter(summary.lines())[..] else {
-            panic!("{summary}");
-        };
-        assert_eq!(
-            gpu,
-            "smcc: GPU 0: 0 twin launches on 17 to 64 of 132 SMs, 7 fenced launches on 20 to 64"
-        );
-        assert!(
-            resident
-                .starts_with("smcc: warning: k: 5 launches ran outside the partition: its blocks")
-        );
-        assert!(immovable.starts_with(
-            "smcc: warning: k: 7 launches ran outside the partition: the driver cannot"
-        ));
     }
 }
