@@ -13,7 +13,9 @@ use crate::mps::configure_daemon;
 use crate::support::{Ended, Folder, GPU, Run, SMCC, fixture};
 
 /// The arguments of `fixtures/process/exits.c` with which it ends, and its status as `wait` has it.
-const WAYS: [(&str, c_int); 19] = [
+const WAYS: [(&str, c_int); 21] = [
+    ("exit_waiting", 7 << 8),
+    ("exit_capturing", 7 << 8),
     ("_exit", 7 << 8),
     ("_Exit", 7 << 8),
     ("quick_exit", 7 << 8),

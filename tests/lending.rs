@@ -125,6 +125,29 @@ fn a_latency_tenant_that_never_rests_starves_no_one_and_is_told_the_cost() {
 }
 
 #[test]
+fn a_latency_tenant_holds_no_one_while_it_is_paused_or_has_work_behind_gates() {
+    let machine = machine();
+    let _train = machine.admit("--device 0 --class batch");
+    let is_held = || signals(&machine).taken.load(SeqCst) & HOLD != 0;
+    // The floor lifts a hold for moments.
+    let stays_free = || !(0..100).any(|_| (sleep(Duration::from_millis(2)), is_held()).1);
+    let mut api = start(&machine, "api", "--class latency --route twin", "persistent");
+    eventually(is_held);
+    machine.smcc("pause api").succeed();
+    eventually(stays_free);
+    machine.smcc("resume api").succeed();
+    eventually(is_held);
+    ask(&mut api, "end");
+    eventually(stays_free);
+
+    let mut promoted = start(&machine, "promoted", "--class batch", "persistent");
+    machine.smcc("set promoted --class latency").succeed();
+    assert!(stays_free());
+    ask(&mut promoted, "end");
+    eventually(|| (ask(&mut promoted, "launch"), is_held()).1);
+}
+
+#[test]
 fn every_repeat_of_a_launch_is_counted_and_follows_a_resize() {
     let machine = machine();
     let mut running = start(&machine, "t", "--sms 32 --route fence", "persistent");

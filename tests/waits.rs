@@ -227,3 +227,20 @@ fn threads_launch_and_free_in_a_batch_tenant_beside_a_latency_tenant() {
 fn a_context_is_destroyed_on_one_thread_while_another_launches() {
     assert_runs_as_alone(&machine(), "--sms 32", "destroy");
 }
+
+#[test]
+fn nothing_of_smccs_outlives_a_context_that_is_reset_straight_after_its_work() {
+    for options in ["--class batch", "--sms 33"] {
+        assert_runs_as_alone(&machine(), options, "reset");
+    }
+}
+
+#[test]
+fn unloading_an_unused_library_waits_for_no_launch() {
+    assert_runs_as_alone(&machine(), "--class batch", "unused_library");
+}
+
+#[test]
+fn a_repeated_launch_that_the_fence_refuses_is_planned_again() {
+    assert_runs_as_alone(&machine(), "--sms 32", "late_clusters");
+}

@@ -14,7 +14,7 @@ use rustix::io::{Errno, retry_on_intr};
 use smcc_abi::ledger;
 
 use crate::folder::check_in_memory;
-use crate::{Error, Request, Result, Signals, TenantTable, VARIABLE, make_private};
+use crate::{Error, Request, Result, Signals, Tenant, TenantTable, VARIABLE, make_private};
 
 /// An edit takes microseconds, so a process that holds the lock for this long has been stopped.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,7 +87,13 @@ impl Registry {
             for tenant in table.tenants.iter().filter(|it| before.tenant(it.id).is_none()) {
                 self.signals.gpus.iter().for_each(|it| it.activity[tenant.slot].clear());
             }
-            self.in_folder(self.publish(&table))?;
+            self.in_folder(self.write(&table))?;
+        }
+        // The last editor may have been killed between the two.
+        let is_behind =
+            |it: &Tenant| self.signals.generations[it.slot].load(SeqCst) != it.generation;
+        if table != before || table.tenants.iter().any(is_behind) {
+            self.announce(&table);
         }
         Ok(result)
     }
@@ -159,11 +165,14 @@ impl Registry {
         Ok(lock)
     }
 
-    fn publish(&self, table: &TenantTable) -> io::Result<()> {
+    fn write(&self, table: &TenantTable) -> io::Result<()> {
         let draft = self.folder.join("draft.json");
         private_file(&draft)?;
         fs::write(&draft, serde_json::to_vec(table)?)?;
-        fs::rename(draft, self.folder.join(TABLE))?;
+        fs::rename(draft, self.folder.join(TABLE))
+    }
+
+    fn announce(&self, table: &TenantTable) {
         self.signals.edits.fetch_add(1, SeqCst);
         for tenant in &table.tenants {
             self.signals.memory_caps[tenant.slot].store(tenant.terms.memory.unwrap_or(0), SeqCst);
@@ -171,7 +180,6 @@ impl Registry {
             self.signals.generations[tenant.slot].store(tenant.generation, SeqCst);
         }
         self.signals.wake_all();
-        Ok(())
     }
 
     fn in_folder<T>(&self, result: io::Result<T>) -> Result<T> {

@@ -158,3 +158,15 @@ fn check_generations(registry: &Registry, before: &TenantTable, after: &TenantTa
         assert_eq!(registry.signals.generations[tenant.slot].load(SeqCst), tenant.generation);
     }
 }
+
+#[test]
+fn the_next_edit_delivers_what_a_killed_editor_wrote() {
+    let (registry, _folder) = open();
+    let _lease = join(&registry, None, None, &GPUS).unwrap();
+    let table = registry.table().unwrap();
+    let (word, generation) =
+        (&registry.signals.generations[table.tenants[0].slot], table.tenants[0].generation);
+    word.store(generation.wrapping_sub(1), SeqCst);
+    registry.edit(|_| Result::Ok(())).unwrap();
+    assert_eq!(word.load(SeqCst), generation);
+}

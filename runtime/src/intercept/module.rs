@@ -58,8 +58,8 @@ hooks! {
         real(found, library).and_so(|| images::note_all_kernels(library))
     };
     cuLibraryUnload: fn(library: Library) => |real, _| {
-        let _in_use = images::forget_library(library);
-        forget_kernels(|_| true);
+        let entry = images::forget_library(library);
+        forget_kernels(|cache| entry.as_ref().is_none_or(|it| cache.knows_any(|name| it.may_have_given(name))));
         real(library)
     };
 }
@@ -79,7 +79,7 @@ unsafe fn load_module(
 ) -> Status {
     let twinned = jit::twinned(input);
     drain::started_launches();
-    let status = input.replaced(twinned.as_ref().map(|it| &*it.0), call);
+    let status = input.replaced(twinned.as_deref(), call);
     // SAFETY: the caller vouches for it.
     status.and_so(|| images::note_module(unsafe { *made }, || input.image()))
 }
@@ -90,7 +90,7 @@ unsafe fn load_library(
     call: impl Fn(*const c_char) -> Status,
 ) -> Status {
     let twinned = jit::twinned_library(input);
-    let status = input.replaced(twinned.as_ref().map(|it| &*it.0), call);
+    let status = input.replaced(twinned.as_deref(), call);
     // SAFETY: as above.
     status.and_so(|| images::note_library(unsafe { *made }, twinned, || input.image()))
 }

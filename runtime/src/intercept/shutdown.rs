@@ -44,14 +44,16 @@ fn shut_down() {
     drop(mps::Turn::take());
     save_results();
     let start = Instant::now();
-    while mps::is_client() && partitions::all().iter().any(|it| it.resources.is_busy()) {
+    while mps::is_client()
+        && partitions::all().iter().any(|it| it.resources.backlog.may_have_work())
+    {
         if start.elapsed() > EXIT_PATIENCE {
             drop(mps::leave());
             break;
         }
         std::thread::sleep(POLL);
     }
-    partitions::all().iter().for_each(|it| it.scheduler.stop());
+    partitions::all().iter().for_each(|it| _ = it.scheduler.stop());
 }
 
 /// Has what the probes have counted copied off the GPU.

@@ -102,6 +102,11 @@ impl Backlog {
         })
     }
 
+    /// Whether the context may have work, whoever has submitted it. After a fault it has none.
+    pub fn may_have_work(&self) -> bool {
+        if self.mark(&self.now) { self.now.is_pending() } else { capture::is_any() }
+    }
+
     /// Waits for as long as the context's work moves, and the caller `is_wanting`.
     pub fn when_idle(&self, urgency: Urgency, is_wanting: impl Fn() -> bool) -> Option<Idle> {
         let poll = || if is_wanting() { self.if_idle().map(Some) } else { Some(None) };
@@ -147,7 +152,7 @@ impl Backlog {
     }
 
     /// Has `event` follow all the context's work, that of its green contexts included.
-    fn mark(&self, event: &OwnedEvent) -> bool {
+    pub fn mark(&self, event: &OwnedEvent) -> bool {
         let _relaxed = RelaxedCapture::begin();
         let recorded = capture::unless_any(|| api::cuCtxRecordEvent(self.context, **event));
         recorded.and_then(Result::logged).is_some()

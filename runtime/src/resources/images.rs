@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::jit::Twinned;
 use crate::cuda::{Context, Image, Library, Module};
 use crate::settings::SETTINGS;
 
@@ -17,12 +16,20 @@ static LIBRARIES: Mutex<FxHashMap<Library, Entry>> =
 
 /// Nothing leads from a module to its library, and asking every library for its module would load
 /// them all. So only those are asked from which the program may have got the kernel.
-struct Entry {
+pub struct Entry {
     image: Arc<Image>,
     /// The hashes of the names that it has asked for, unless it has had them all.
     asked: Option<FxHashSet<u64>>,
     /// What was loaded in its place, which the driver may read for as long as the library lasts.
-    twinned: Option<Twinned>,
+    _twinned: Option<Vec<u8>>,
+}
+
+impl Entry {
+    /// Whether the program may have got a kernel of this name from the library.
+    pub fn may_have_given(&self, kernel: &str) -> bool {
+        let hash = FxBuildHasher.hash_one(kernel.as_bytes());
+        self.asked.as_ref().is_none_or(|it| it.contains(&hash))
+    }
 }
 
 pub fn note_module(module: Module, image: impl FnOnce() -> Image) {
@@ -33,9 +40,13 @@ pub fn note_module(module: Module, image: impl FnOnce() -> Image) {
     }
 }
 
-pub fn note_library(library: Library, twinned: Option<Twinned>, image: impl FnOnce() -> Image) {
+pub fn note_library(library: Library, twinned: Option<Vec<u8>>, image: impl FnOnce() -> Image) {
     if SETTINGS.is_some() {
-        let entry = Entry { image: Arc::new(image()), asked: Some(FxHashSet::default()), twinned };
+        let entry = Entry {
+            image: Arc::new(image()),
+            asked: Some(FxHashSet::default()),
+            _twinned: twinned,
+        };
         LIBRARIES.lock().insert(library, entry);
     }
 }
@@ -59,15 +70,15 @@ pub fn forget_modules(ended: Context) {
     MODULES.lock().retain(|_, (it, _)| *it != ended);
 }
 
-pub fn forget_library(library: Library) -> Option<Twinned> {
-    LIBRARIES.lock().remove(&library)?.twinned
+/// What is returned must be kept until the driver has unloaded the library.
+pub fn forget_library(library: Library) -> Option<Entry> {
+    LIBRARIES.lock().remove(&library)
 }
 
 /// That of a module of the current context, from which the program has got a `kernel`.
 pub fn find(module: Module, kernel: &str) -> Option<Arc<Image>> {
-    let (hash, libraries) = (FxBuildHasher.hash_one(kernel.as_bytes()), LIBRARIES.lock());
-    let likely =
-        libraries.iter().filter(|(_, it)| it.asked.as_ref().is_none_or(|it| it.contains(&hash)));
+    let libraries = LIBRARIES.lock();
+    let likely = libraries.iter().filter(|(_, it)| it.may_have_given(kernel));
     let mut likely = Vec::from_iter(
         likely.map(|(&library, it)| (it.asked.is_none(), library, it.image.clone())),
     );

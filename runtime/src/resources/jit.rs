@@ -14,23 +14,21 @@ use crate::cuda::{Input, Link};
 use crate::error::Logged;
 use crate::settings::SETTINGS;
 
-/// An image with twins in it. PTX ends in a NUL.
-pub struct Twinned(pub Vec<u8>);
-
 /// Whether this is PTX that defines kernels, in a program that `smcc run` has started.
 pub fn is_of_interest(ptx: &[u8]) -> bool {
     SETTINGS.is_some() && memmem::find(ptx, b".entry").is_some()
 }
 
-/// What to load in the place of the program's `input`: what that carries, or its PTX with twins.
-pub fn twinned(input: &Input) -> Option<Twinned> {
-    input.carried().or_else(|| Some(with_twins(&input.text())?.into_bytes_with_nul())).map(Twinned)
+/// What to load in the place of the program's `input`: what that carries, or its PTX with twins
+/// and a NUL.
+pub fn twinned(input: &Input) -> Option<Vec<u8>> {
+    input.carried().or_else(|| Some(with_twins(&input.text())?.into_bytes_with_nul()))
 }
 
 /// The same for a library, which is compiled when it is first used. A failure would come too late.
-pub fn twinned_library(input: &Input) -> Option<Twinned> {
+pub fn twinned_library(input: &Input) -> Option<Vec<u8>> {
     let compiled = || with_twins(&input.text()).filter(|it| Link::try_out(it).is_ok());
-    input.carried().or_else(|| Some(compiled()?.into_bytes_with_nul())).map(Twinned)
+    input.carried().or_else(|| Some(compiled()?.into_bytes_with_nul()))
 }
 
 pub fn with_twins(ptx: &[u8]) -> Option<CString> {

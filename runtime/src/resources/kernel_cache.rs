@@ -104,6 +104,13 @@ impl KernelCache {
         self.modules.read().contains_key(&module)
     }
 
+    /// Whether it has the handle of a kernel with such a name.
+    pub fn knows_any(&self, is_it: impl Fn(&str) -> bool) -> bool {
+        let is_cached = self.kernels.read().values().any(|it| is_it(&it.name));
+        is_cached
+            || self.modules.read().values().flat_map(|it| it.entries.keys()).any(|it| is_it(it))
+    }
+
     /// The driver may give the handles of an unloaded module out again.
     pub fn clear(&self) {
         let dropped = (

@@ -89,14 +89,21 @@ impl Scheduler {
         drop(self.inbox.sending.lock());
     }
 
-    /// The thread stays for as long as work in flight needs it, and is waited for only if none
-    /// does.
-    pub fn stop(&self) {
+    /// The thread stays for as long as work in flight needs it. If none does, it is waited for, and
+    /// this returns true.
+    pub fn stop(&self) -> bool {
         self.inbox.is_closing.store(true, SeqCst);
         self.resources.signals.all.wake_all();
-        if !self.resources.is_busy() {
-            let thread = self.thread.lock().take();
-            thread.map(|it| it.join().or(Err("the scheduler has panicked")).logged());
+        let is_idle = !self.resources.is_busy();
+        let thread = self.thread.lock().take_if(|_| is_idle);
+        thread.map(|it| it.join().or(Err("the scheduler has panicked")).logged());
+        is_idle
+    }
+
+    /// The same, and the watchdog too, for a partition in which nothing more will be launched.
+    pub fn close(&self) {
+        if self.stop() {
+            self.watchdog.stop();
         }
     }
 }

@@ -30,7 +30,9 @@ pub struct Reserver {
     ended: AtomicU64,
     is_reserved: AtomicBool,
     inner: Mutex<Inner>,
-    /// Follows a wait for another tenant's work, which a hold would keep from ending.
+    /// Whether the tenant was a latency tenant when it last reserved anything.
+    was_latency: AtomicBool,
+    /// Follows a wait that a hold would keep from ending: for another tenant's work, or at a gate.
     awaited: Mutex<Option<OwnedEvent>>,
     resources: Arc<Resources>,
 }
@@ -50,8 +52,16 @@ pub struct Launching<'r>(&'r Reserver);
 
 impl Reserver {
     pub(super) fn new(resources: &Arc<Resources>) -> Self {
-        let (begun, ended, is_reserved, inner, awaited) = Default::default();
-        Self { begun, ended, is_reserved, inner, awaited, resources: resources.clone() }
+        let (begun, ended, is_reserved, inner, was_latency, awaited) = Default::default();
+        Self {
+            begun,
+            ended,
+            is_reserved,
+            inner,
+            was_latency,
+            awaited,
+            resources: resources.clone(),
+        }
     }
 
     pub fn begin_launch(&self) -> Launching<'_> {
@@ -84,6 +94,13 @@ impl Reserver {
     ) -> Option<Duration> {
         if !self.is_reserved.load(SeqCst) {
             return None;
+        }
+        let is_latency = view.class == Class::Latency;
+        if !self.was_latency.swap(is_latency, Relaxed) && is_latency {
+            // The work that it has queued may be behind gates.
+            let _relaxed = RelaxedCapture::begin();
+            *self.awaited.lock() =
+                OwnedEvent::new().logged().filter(|it| self.resources.backlog.mark(it));
         }
         let (ended, launches) = (self.ended.load(SeqCst), self.begun.load(SeqCst));
         let is_launching = ended != launches || self.inner.lock().launches != launches;
@@ -118,6 +135,7 @@ impl Reserver {
     fn reserve(&self, launches: u64) {
         let Some(allocation) = self.resources.allocations.current().logged() else { return };
         let view = &allocation.view;
+        self.was_latency.store(view.class == Class::Latency, Relaxed);
         let (inner, terms) = (&mut *self.inner.lock(), self.terms(view));
         let is_polling = now() < inner.last_reserved + POLLING / 2;
         self.apply(inner, terms, Event::Launch { launches });
@@ -163,7 +181,8 @@ impl Reserver {
         let overruns = view.below().map(|it| signals.of(it).overrun.load(Relaxed));
         let mut awaited = self.awaited.lock();
         awaited.take_if(|it| !it.is_pending());
-        let priority = overruns.max().filter(|_| awaited.is_none()).map(|overrun| Priority {
+        let may_hold = awaited.is_none() && !view.is_paused;
+        let priority = overruns.max().filter(|_| may_hold).map(|overrun| Priority {
             slowdown: view.slowdown.fraction() as f32,
             overrun: Duration::from_nanos(overrun)
                 + if is_beside { Duration::ZERO } else { CONTEXT_SWITCH },

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use smcc_abi::control::LaunchStatus;
 use smcc_abi::ledger;
 use smcc_registry::{Units, View, now};
@@ -27,7 +29,11 @@ const IDLE_TICK: Duration = Duration::from_millis(25);
 const CONGESTION: Duration = Duration::from_secs(1);
 const CONGESTED_TICK: Duration = Duration::from_micros(50);
 
-pub struct Watchdog(Sender<Arc<Watched>>);
+pub struct Watchdog {
+    /// With no launch, it tells the thread to end.
+    arrivals: Sender<Option<Arc<Watched>>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
 
 /// What the scheduler and the watchdog both know of a launch.
 pub struct Watched {
@@ -45,30 +51,42 @@ impl Watchdog {
     /// The thread ends once this is dropped and its launches have ended.
     pub fn start(tenant: &Arc<Tenant>, gpu: usize) -> Result<Self> {
         let ((sender, arrivals), tenant) = (channel(), tenant.clone());
-        smcc_signals::spawn_without_signals("smcc watchdog", move || run(&tenant, gpu, &arrivals))?;
-        Ok(Self(sender))
+        let watch = move || run(&tenant, gpu, &arrivals);
+        let thread = smcc_signals::spawn_without_signals("smcc watchdog", watch)?;
+        Ok(Self { arrivals: sender, thread: Mutex::new(Some(thread)) })
     }
 
     pub fn watch(&self, launch: &Arc<Watched>) {
-        self.0.send(launch.clone()).logged();
+        self.arrivals.send(Some(launch.clone())).logged();
+    }
+
+    /// For when all its launches have ended. It lets go of their memory, which ends with the context.
+    pub fn stop(&self) {
+        let Some(thread) = self.thread.lock().take() else { return };
+        self.arrivals.send(None).logged();
+        thread.thread().unpark();
+        thread.join().or(Err("the watchdog has panicked")).logged();
     }
 }
 
-fn run(tenant: &Tenant, gpu: usize, arrivals: &Receiver<Arc<Watched>>) {
+fn run(tenant: &Tenant, gpu: usize, arrivals: &Receiver<Option<Arc<Watched>>>) {
     let signals = &tenant.registry.signals.gpus[gpu];
     let (mut view, mut congested_until) = (None::<(u32, View)>, Duration::ZERO);
     loop {
         signals.update_taken(now());
         let first = match arrivals.recv_timeout(IDLE_TICK) {
-            Ok(first) => first,
+            Ok(Some(first)) => first,
             Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => return,
+            Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
         };
         let mut launches = vec![(first, State::default())];
         while !launches.is_empty() {
             let tick = if now() < congested_until { CONGESTED_TICK } else { TICK };
-            std::thread::sleep(tick);
-            launches.extend(arrivals.try_iter().map(|it| (it, State::default())));
+            std::thread::park_timeout(tick);
+            for arrival in arrivals.try_iter() {
+                let Some(launch) = arrival else { return };
+                launches.push((launch, State::default()));
+            }
             launches.retain(|(it, _)| !it.counters.status().is_finished());
             signals.update_taken(now());
             let generation = tenant.generation().load(SeqCst);

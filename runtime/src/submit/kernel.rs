@@ -25,7 +25,7 @@ pub struct Launch<'l> {
 
 impl Launch<'_> {
     pub fn run(&self) -> Status {
-        repeat::launch(self).map_or_else(|| self.run_afresh(), Status::from)
+        repeat::launch(self).map_or_else(|| self.run_afresh(), |()| Status::SUCCESS)
     }
 
     #[inline(never)]

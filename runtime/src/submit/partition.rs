@@ -177,7 +177,7 @@ impl Partition {
     /// Waits for its work, and stops its threads.
     pub(super) fn close(&self) {
         api::cuCtxSynchronize().logged();
-        self.scheduler.stop();
+        self.scheduler.close();
         self.probes.close();
     }
 }

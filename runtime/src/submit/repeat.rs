@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 use super::kernel::Launch;
 use super::{Partition, gate, partitions};
 use crate::cuda::{Context, Stream, tracer};
-use crate::error::Result;
 use crate::resources::repeats::{Epoch, Key, Repeat};
 use crate::resources::{ProgramStream, Resources, backlog, capture};
 
@@ -16,29 +15,30 @@ type Found = (Option<(Stream, Context)>, Weak<Partition>, Weak<ProgramStream>);
 
 thread_local!(static LAST: RefCell<Found> = const { RefCell::new((None, Weak::new(), Weak::new())) });
 
-/// Makes the launch, if there is a plan for it that still holds.
-pub fn launch(launch: &Launch<'_>) -> Option<Result<()>> {
+/// Makes the launch, if there is a plan for it that still holds. One that the driver refuses is left
+/// for a new plan, since the program may have changed the kernel's attributes.
+pub fn launch(launch: &Launch<'_>) -> Option<()> {
     let key = Key::new(launch.function, launch.details?).filter(|_| !capture::is_any())?;
     let (partition, stream) = find(launch.stream).filter(|(it, _)| it.anchor.get().is_none())?;
     let resources @ Resources { streams, signals, .. } = &*partition.resources;
-    let launched = streams.with(&stream, |state| {
+    let pace = streams.with(&stream, |state| {
         let repeat = state.repeats.take(&key, resources.epoch())?;
         let is_confined = repeat.until != 0 && signals.gpu.taken.load(Relaxed) & repeat.until != 0;
         // No gate is added once the scheduler has stopped.
         let _launching = (!is_confined).then(|| partition.scheduler.begin_launch())??;
         tracer::place(launch.stream);
         let pace = gate::add(resources, (launch.stream, state), repeat.gate).ok()?;
-        Some(backlog::submit(|| (launch.original)(launch.stream)).map(|()| {
-            stream.note_work();
-            repeat.counters.into_iter().flatten().for_each(|it| it.add(1));
-            state.unnoted += repeat.microseconds;
-            if state.unnoted >= backlog::LONG_LAUNCH {
-                resources.backlog.note(std::mem::take(&mut state.unnoted));
-            }
-            pace
-        }))
+        backlog::submit(|| (launch.original)(launch.stream)).ok()?;
+        stream.note_work();
+        repeat.counters.into_iter().flatten().for_each(|it| it.add(1));
+        state.unnoted += repeat.microseconds;
+        if state.unnoted >= backlog::LONG_LAUNCH {
+            resources.backlog.note(std::mem::take(&mut state.unnoted));
+        }
+        Some(pace)
     })?;
-    Some(launched.map(|pace| pace.wait(resources)))
+    pace.wait(resources);
+    Some(())
 }
 
 /// For a launch that has had a plan in `epoch`, which may or may not be one to `repeat`.
