@@ -100,7 +100,7 @@ pub enum Decline {
     OldTarget,
     /// ptxas refused the twin, or changed the original's machine code beside it
     Assembler,
-    /// ptxas might not fuse the same products and sums in a twin
+    /// ptxas might not fuse or fold the same floating-point operations in a twin
     Rounding,
 }
 

@@ -116,6 +116,8 @@ fn a_load_moves_ahead_only_if_nothing_before_it_matters() {
         ("setp.eq.u32 p, t, 0; @p bra join; red.global.add.u32 [in1], 1; join:", "loop1"),
         ("ld.shared.u32 b, [flag]; setp.eq.u32 p, b, 0; @p bra out;", "loop1"),
         ("add.u64 at, at, 4;", "loop1"),
+        ("atom.shared.add.u32 b, [flag], 1;", "loop1 ahead"),
+        ("atom.acquire.cta.shared.add.u32 b, [flag], 1;", "loop1"),
     ];
     check(&cases, |before| format!("{before} ld.global.u32 a, [at]; st.shared.u32 [large], a;"));
 }
@@ -212,6 +214,23 @@ fn interleaving_hides_no_constant_from_an_approximate_operation() {
         ("setp.lt.f32 p, f, 1.0; mov.f32 g, f; @p bra on; mov.f32 g, 3.0; on:", "loop4"),
     ];
     check(&cases, |set| format!("ld.global.f32 f, [at]; {set} ex2.approx.f32 h, g;"));
+}
+
+#[test]
+fn no_twin_is_made_where_only_unrolling_tells_an_approximate_operations_operand() {
+    let cases = [
+        ("cvt.rn.f32.u32 g, a; setp.lt.u32 p, a, 1024;", "declined_rounding"),
+        (".pragma \"nounroll\"; cvt.rn.f32.u32 g, a; setp.lt.u32 p, a, 1024;", "loop1"),
+        ("cvt.rn.f32.u32 g, a; setp.lt.u32 p, a, size;", "loop1"),
+        ("mov.f32 g, 3.0; setp.lt.u32 p, a, 1024;", "loop1"),
+        ("add.u32 b, a, t; cvt.rn.f32.u32 g, b; setp.lt.u32 p, a, 1024;", "loop1"),
+    ];
+    check(&cases, |turn| {
+        format!(
+            "mov.u32 a, 0; more: {turn} ex2.approx.f32 h, g; st.shared.f32 [large], h;
+            add.u32 a, a, 1; @p bra more;"
+        )
+    });
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The body of one function, with its registers and labels resolved.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use crate::cursor::Cursor;
@@ -33,6 +35,8 @@ pub struct Body<'a> {
     registers: Vec<(Register, Variable<'a>)>,
     /// The scopes that its own holds directly, with their braces, in order.
     scopes: Vec<Span>,
+    /// The index of the instruction after each `.pragma "nounroll"`.
+    no_unrolls: Vec<usize>,
     /// Pairs of a branch and a place it can go, both as instruction indices, in ascending order.
     pub(crate) jumps: Vec<(usize, usize)>,
     pub(crate) operands: Vec<Operand>,
@@ -108,6 +112,12 @@ impl<'a> Body<'a> {
         Some(&self.variables[(*self.names.get(name)?)?])
     }
 
+    /// Whether `.pragma "nounroll"` stands before any of these instructions.
+    pub fn forbids_unrolling(&self, instructions: Range<usize>) -> bool {
+        let first = self.no_unrolls.partition_point(|&it| it < instructions.start);
+        self.no_unrolls.get(first).is_some_and(|it| instructions.contains(it))
+    }
+
     /// Where a branch can go, as instruction indices.
     pub fn targets(&self, branch: usize) -> impl Iterator<Item = usize> {
         let jumps = self.jumps[self.jumps.partition_point(|it| it.0 < branch)..].iter();
@@ -167,6 +177,12 @@ impl<'a> Parser<'a, '_> {
             }
             self.cursor.skip_arguments();
             return Ok(());
+        }
+        if self.cursor.text() == ".pragma" {
+            self.cursor.advance();
+            let is_no_unroll = self.cursor.text() == "\"nounroll\"";
+            self.body.no_unrolls.extend(is_no_unroll.then_some(self.body.instructions.len()));
+            return self.cursor.skip_statement();
         }
         if self.cursor.text() == ".extern" {
             self.cursor.advance();

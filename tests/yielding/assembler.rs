@@ -43,9 +43,13 @@ fn unusual_ptx_is_declined_or_assembles() {
     let ptx = folder.read("once.ptx");
     let (_, twin) = ptx.split_once("promises_uniformity__smcc2_yielding").unwrap();
     assert!(twin.contains("@%more bra \t$smcc_foot_1;"));
-    let (_, twin) = ptx.split_once("carries_in_a_scope__smcc2_yielding").unwrap();
-    let twin = twin.split(".entry").next().unwrap();
-    assert_eq!(twin.matches(".reg .b32 \t%carried;").count(), 1, "{twin}");
+    for (kernel, turn) in
+        [("carries_in_a_scope", ".b32 \t%carried;"), ("carries_a_constant", "sin.approx")]
+    {
+        let (_, twin) = ptx.split_once(&format!("{kernel}__smcc2_yielding")).unwrap();
+        let twin = twin.split(".entry").next().unwrap();
+        assert_eq!(twin.matches(turn).count(), 1, "{twin}");
+    }
 }
 
 #[test]

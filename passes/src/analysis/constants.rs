@@ -16,23 +16,28 @@
 use std::mem::replace;
 
 use rustc_hash::FxHashSet;
-use smcc_ptx::{Body, Class, FlowGraph, Instruction, Liveness, Meaning, Register, Uses};
+use smcc_ptx::{
+    Body, Class, FlowGraph, Instruction, Liveness, Loop, Loops, Meaning, Register, Uses,
+};
 
-pub(crate) struct Constants {
+pub(crate) struct Constants<'c> {
+    body: &'c Body<'c>,
+    graph: &'c FlowGraph,
+    uses: &'c Uses,
     /// For each instruction, whether its results may depend on more than literals.
     varies: Vec<bool>,
-    /// The nodes at whose start a register may have such a value.
+    /// The nodes at whose start a register with several writers may have such a value.
     enters: FxHashSet<(Register, usize)>,
     /// The registers that are constant where an approximate operation reads them.
     pub operands: Vec<Register>,
 }
 
-impl Constants {
+impl<'c> Constants<'c> {
     /// Gives nothing if no approximate operation reads a constant from a register.
-    pub fn find(body: &Body<'_>, graph: &FlowGraph, uses: &Uses) -> Option<Self> {
+    pub fn find(body: &'c Body<'c>, graph: &'c FlowGraph, uses: &'c Uses) -> Option<Self> {
         let all = &body.instructions;
-        let approximate = (0..all.len()).filter(|&at| all[at].opcode.has_any(&["approx", "full"]));
         let operand = |at: usize| Some((body.inputs(&all[at]).last()?.register()?, at));
+        let approximate = (0..all.len()).filter(|&at| is_approximate(&all[at]));
         let mut operands = FxHashSet::from_iter(approximate.filter_map(operand));
         operands.retain(|it| !uses.writers(it.0).is_empty());
         if operands.is_empty() {
@@ -47,10 +52,22 @@ impl Constants {
         let (mut enters, liveness) = (FxHashSet::default(), Liveness::new(body, graph, uses));
         while let Some((register, node, start)) = pending.pop() {
             let end = graph.nodes[node].instructions.end;
-            let writers = uses.writers_in(register, start..end);
             // A writer that varies takes over from here, so no stretch is searched many times.
-            let last = writers.iter().find(|&&at| all[at].guard.is_none() || varies[at]);
-            for &at in uses.readers_in(register, start..last.map_or(end, |it| it + 1)) {
+            let takes_over = |&&at: &&usize| all[at].guard.is_none() || varies[at];
+            let readers = match uses.writers_in(register, start..end).iter().find(takes_over) {
+                _ if uses.definition(register).is_some() => uses.readers(register),
+                Some(last) => uses.readers_in(register, start..last + 1),
+                None => {
+                    for &next in &graph.nodes[node].successors {
+                        if liveness.of(register).contains(&next) && enters.insert((register, next))
+                        {
+                            pending.push((register, next, graph.nodes[next].instructions.start));
+                        }
+                    }
+                    uses.readers_in(register, start..end)
+                }
+            };
+            for &at in readers {
                 operands.remove(&(register, at));
                 let is_input =
                     body.inputs(&all[at]).iter().any(|it| it.register() == Some(register));
@@ -58,25 +75,22 @@ impl Constants {
                     pending.extend(after(at));
                 }
             }
-            for &next in graph.nodes[node].successors.iter().filter(|_| last.is_none()) {
-                if liveness.of(register).contains(&next) && enters.insert((register, next)) {
-                    pending.push((register, next, graph.nodes[next].instructions.start));
-                }
-            }
         }
         let operands = Vec::from_iter(operands.into_iter().map(|it| it.0));
-        (!operands.is_empty()).then_some(Self { varies, enters, operands })
+        (!operands.is_empty()).then_some(Self { body, graph, uses, varies, enters, operands })
     }
 
-    /// Whether an operand may follow from what these registers hold at the start of those nodes.
-    pub fn depend_on(
-        &self,
-        (body, uses): (&Body<'_>, &Uses),
-        places: impl Iterator<Item = (Register, usize)>,
-    ) -> bool {
-        let mut follows = vec![false; body.register_count];
-        let mut pending =
-            Vec::from_iter(places.filter(|it| !self.enters.contains(it)).map(|it| it.0));
+    /// For a register that is live at the start of `node`.
+    pub fn is_constant(&self, register: Register, node: usize) -> bool {
+        let definition = self.uses.definition(register);
+        !definition.map_or_else(|| self.enters.contains(&(register, node)), |at| self.varies[at])
+    }
+
+    /// Whether an operand may follow from the constants in these `registers`.
+    pub fn depend_on(&self, registers: impl Iterator<Item = Register>) -> bool {
+        let Self { body, uses, .. } = self;
+        let (mut follows, mut pending) =
+            (vec![false; body.register_count], Vec::from_iter(registers));
         while let Some(register) = pending.pop() {
             if !replace(&mut follows[register.index()], true) {
                 let readers = uses.readers(register).iter().filter(|&&at| !self.varies[at]);
@@ -85,6 +99,39 @@ impl Constants {
         }
         self.operands.iter().any(|it| follows[it.index()])
     }
+
+    /// Whether an operand changes in a loop that ptxas may unroll in full. It knows the operand only
+    /// if it does, and that depends on the size of all the code around the loop.
+    fn depend_on_unrolling(&self) -> bool {
+        let Self { body, graph, uses, .. } = self;
+        let instructions = |node: usize| graph.nodes[node].instructions.clone();
+        let has_known_exit = |this: &Loop, node: usize| {
+            let guard = instructions(node).last().and_then(|at| body.instructions[at].guard);
+            graph.nodes[node].successors.iter().any(|&it| !this.contains(it))
+                && guard
+                    .is_some_and(|it| uses.writers(it.predicate).iter().any(|&at| !self.varies[at]))
+        };
+        let loops = Loops::new(graph);
+        let counted = loops.all.iter().filter(|this| {
+            !body.forbids_unrolling(instructions(this.head))
+                && this.nodes.iter().any(|&it| has_known_exit(this, it))
+        });
+        let steps = counted.flat_map(|it| &it.nodes).flat_map(|&it| instructions(it));
+        let results =
+            steps.filter(|&at| !self.varies[at]).flat_map(|at| body.writes(&body.instructions[at]));
+        self.depend_on(results.filter(|&it| uses.definition(it).is_none()))
+    }
+}
+
+/// Whether ptxas may know an approximate operation's operand in a function, and not in its copy.
+pub(crate) fn depend_on_unrolling(body: &Body<'_>, graph: &FlowGraph) -> bool {
+    graph.cyclic_nodes().contains(&true)
+        && body.instructions.iter().any(is_approximate)
+        && Constants::find(body, graph, &Uses::new(body)).is_some_and(|it| it.depend_on_unrolling())
+}
+
+fn is_approximate(instruction: &Instruction<'_>) -> bool {
+    instruction.opcode.class == Class::Arithmetic && instruction.opcode.has_any(&["approx", "full"])
 }
 
 /// Whether its results depend on more than literals, whatever is written to its registers.

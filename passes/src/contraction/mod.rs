@@ -31,6 +31,7 @@ use smcc_ptx::{Body, Edits, FlowGraph, FunctionKind, Instruction, Span};
 use self::unpredictable::Unpredictable;
 use self::uses::Term;
 use self::verdict::Verdicts;
+use crate::analysis::constants;
 
 /// Of the registers that pins declare.
 pub(crate) const PREFIX: &str = "%smcc_pinned";
@@ -43,6 +44,9 @@ impl Pins {
         graph: &FlowGraph,
         kind: FunctionKind,
     ) -> Result<Self, Unpredictable> {
+        if constants::depend_on_unrolling(body, graph) {
+            return Err(Unpredictable);
+        }
         let Verdicts { fused, rounded } = verdict::find(body, graph, kind)?;
         let mut writer = Writer { body, registers: Vec::new(), pins: Vec::new() };
         let mut factors = BTreeMap::new();

@@ -7,7 +7,7 @@ use strum::{EnumMessage, IntoStaticStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub(super) enum Refusal {
-    /// ptxas might not fuse the same products and sums in a copy
+    /// ptxas might not fuse or fold the same floating-point operations in a copy
     Rounding,
     /// probes would take more stack at each level of its recursion
     Recursion,

@@ -221,6 +221,7 @@ fn is_local(instruction: &Instruction<'_>) -> bool {
         Class::Load => !opcode.observes_other_threads(),
         Class::Store | Class::Atomic | Class::Reduction => {
             matches!(opcode.space(), Some(Space::Shared | Space::Local))
+                && !opcode.has_any(&["acquire", "acq_rel"])
         }
         _ => false,
     }

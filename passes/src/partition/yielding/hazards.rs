@@ -45,11 +45,12 @@ pub(super) fn check_constants(
     registers: &Registers<'_>,
     points: &Points,
 ) -> Result<(), NoYield> {
-    let nodes = points.0.iter().map(|it| it.node);
-    let saved = nodes.flat_map(|node| registers.saved(node).map(move |it| (it, node)));
-    let is_hidden =
-        Constants::find(body, graph, uses).is_some_and(|it| it.depend_on((body, uses), saved));
-    if is_hidden { Err(NoYield::Rounding) } else { Ok(()) }
+    let Some(constants) = &Constants::find(body, graph, uses) else { return Ok(()) };
+    let saved = |node| registers.saved(node).filter(move |&it| constants.is_constant(it, node));
+    match constants.depend_on(points.0.iter().flat_map(|it| saved(it.node))) {
+        true => Err(NoYield::Rounding),
+        false => Ok(()),
+    }
 }
 
 /// The carry flag is in no register.

@@ -10,15 +10,18 @@
 //!                           after:
 //! ```
 
-use smcc_ptx::{Class, Edits, Liveness, LoopId, Register, Span};
+use smcc_ptx::{Class, Edits, Instruction, Liveness, LoopId, Register, Span, Term};
 
 use super::Kernel;
 use super::points::offset;
+use crate::analysis::constants::{always_varies, cancels};
 use crate::analysis::turns::waits;
 
 /// The check is some 4 instructions.
 const LEAST_INSTRUCTIONS: usize = 128;
 const MOST_TURNS: usize = 8;
+/// A longer chain of instructions is taken to give a constant.
+const MOST_STEPS: u32 = 6;
 
 /// Gives nothing if none of the `long` loops is short.
 pub(super) fn edits(
@@ -54,6 +57,11 @@ fn copies(
             && (body.scope_around(declared.start).is_none()
                 || liveness.of(register).contains(&this.head))
     };
+    // ptxas would know it in the next copy, and might then fold or fuse what it does not in the loop.
+    let carries_constant = |it: &Instruction<'_>| {
+        gives_constant(kernel, it, MOST_STEPS)
+            && body.writes(it).any(|it| liveness.of(it).contains(&this.head))
+    };
     let turns = (LEAST_INSTRUCTIONS / instructions.len()).min(MOST_TURNS);
     let can_copy = turns > 1
         && this.nodes[0] == this.head
@@ -61,6 +69,7 @@ fn copies(
         && body.scope_around(end).is_none()
         && !body.variables.iter().any(|it| is_inside(it.span))
         && !instructions.iter().flat_map(|it| body.writes(it)).any(is_shared_by_turns)
+        && !instructions.iter().any(carries_constant)
         && !instructions.iter().any(|it| {
             waits(it)
                 || matches!(
@@ -79,4 +88,19 @@ fn copies(
     back_edges.apply(body.source, text, &mut copy);
     copy += &format!("\n\tbra \t{after};\n$smcc_next_turn:\n\t}}\n\t");
     Some([(text.start, copy.repeat(turns - 1)), (end, format!("\n{after}:"))])
+}
+
+/// Whether its results may be known whatever a turn has started with.
+fn gives_constant(
+    kernel @ Kernel { body, uses, .. }: &Kernel<'_>,
+    instruction: &Instruction<'_>,
+    steps: u32,
+) -> bool {
+    let is_constant = |register| {
+        let definition = uses.definition(register).map(|at| &body.instructions[at]);
+        definition.is_some_and(|it| steps == 0 || gives_constant(kernel, it, steps - 1))
+    };
+    !always_varies(body, uses, instruction)
+        && (cancels(body, instruction)
+            || body.inputs(instruction).iter().filter_map(Term::register).all(is_constant))
 }
