@@ -244,3 +244,18 @@ fn unloading_an_unused_library_waits_for_no_launch() {
 fn a_repeated_launch_that_the_fence_refuses_is_planned_again() {
     assert_runs_as_alone(&machine(), "--sms 32", "late_clusters");
 }
+
+#[test]
+fn a_capture_ends_with_its_context() {
+    let machine = machine();
+    let running = Running::start(&mut tenant(&machine, "--name t --sms 33", "reset_in_capture"));
+    machine.smcc("set t --sms 16").succeed();
+    let Ended { status, stderr, .. } = running.end();
+    assert!(status.success() && !stderr.contains("warning"), "{stderr}");
+    assert!(machine.read("sms.log").ends_with("sms=16\n"));
+}
+
+#[test]
+fn graphs_in_forty_streams_run_beside_each_other() {
+    assert_runs_as_alone(&machine(), "--sms 32", "graphs_that_meet");
+}

@@ -31,6 +31,20 @@ fn ptx_gets_twins_and_probes_however_it_is_loaded() {
 }
 
 #[test]
+fn a_module_that_gets_the_handle_of_an_unloaded_one_gets_its_own_probed_copies() {
+    let rig = Rig::new();
+    for way in ["file", "library_file"] {
+        let next = rig.read("kernels.ptx").replace("%ctaid.x", "%ctaid.z");
+        rig.write("next", next);
+        let mut command = loading(&rig, "--route fence --probe counter.bpf.c", way);
+        let session = Session::start(&rig, &mut command).say("launch; replace");
+        rig.write("loaded.ptx", "");
+        session.say("launch").end().assert_no_warning();
+        assert!(rig.read("loaded.ptx").contains("add__smcc2_probed"), "{way}");
+    }
+}
+
+#[test]
 fn the_programs_own_ptx_is_loaded_if_the_driver_refuses_the_twins() {
     let rig = Rig::new();
     for way in WAYS {

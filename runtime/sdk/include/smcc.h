@@ -43,7 +43,8 @@ typedef enum {
 int smcc_partition_create(smcc_partition** made, const char* name, int device, unsigned sms,
                           smcc_class kind);
 
-/* Waits for the partition's work, unbinds its streams, and frees its SMs. */
+/* Unbinds the partition's streams and frees its SMs. Like cudaFree, it first waits for all the
+   process's work on that GPU. */
 int smcc_partition_destroy(smcc_partition* partition);
 
 /* Work follows from its next launch, which may wait for all earlier work. A running twin moves at

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Opaque, hooks, shutdown};
 use crate::cuda::{Context, Device};
-use crate::resources::{Tenant, drain, images, quota};
+use crate::resources::{Resources, Tenant, capture, drain, images, quota};
 use crate::submit::graph;
 use crate::submit::partitions::{self, Key, Owner};
 
@@ -70,9 +70,12 @@ fn end(owner: Owner) {
     partitions::close(
         |key: Key| key.owner == owner,
         |partition| {
+            let Resources { context, allocations, .. } = &*partition.resources;
+            let own = [*context, allocations.initial.fence.context];
+            capture::forget(|stream| stream.context().is_ok_and(|it| own.contains(&it)));
             graph::release(partition);
-            quota::forget(partition.resources.context);
-            images::forget_modules(partition.resources.context);
+            quota::forget(*context);
+            images::forget_modules(*context);
         },
     );
 }

@@ -66,7 +66,10 @@ hooks! {
 
 /// That waits for a partition's work, as the driver does only where the code is loaded.
 fn forget_kernels(may_have_it: impl Fn(&KernelCache) -> bool) {
-    for partition in partitions::all().iter().filter(|it| may_have_it(&it.resources.kernels)) {
+    // The others must be free to end meanwhile.
+    let mut chosen = partitions::all();
+    chosen.retain(|it| may_have_it(&it.resources.kernels));
+    for partition in chosen {
         partition.forget_kernels().logged();
     }
 }

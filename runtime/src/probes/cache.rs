@@ -135,7 +135,8 @@ impl ProbeCache {
 
     /// For a module that has `kernel`.
     fn answer(&mut self, resources: &Resources, module: Module, kernel: &str) -> Answered {
-        if let Some(known) = self.answers.get(&module) {
+        // The handle may have been that of another module, whose image has gone with it.
+        if let Some(known) = self.answers.get(&module).filter(|it| it.0.strong_count() > 0) {
             return known.clone();
         }
         let names = module.functions().logged().into_iter().flatten().flat_map(Function::name);

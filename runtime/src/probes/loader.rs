@@ -42,8 +42,9 @@ impl Loader {
     ) -> Result<Module> {
         let beside = original.as_ref().map(|(it, _)| *it);
         let Some(path) = &build.module else { return Ok(beside.ok_or("it has no module")?) };
-        let is_it =
-            |it: &&Loaded| it.path == *path && it.original.as_ref().map(|(it, _)| *it) == beside;
+        let is_it = |it: &&Loaded| {
+            it.path == *path && it.original.as_ref().map(|(it, _)| *it) == beside && !it.is_orphan()
+        };
         if let Some(loaded) = self.0.iter().find(is_it) {
             return Ok(loaded.module);
         }
@@ -58,9 +59,7 @@ impl Loader {
     }
 
     pub fn orphans(&mut self) -> Vec<Loaded> {
-        let is_orphan =
-            |it: &mut Loaded| it.original.as_ref().is_some_and(|(_, it)| it.strong_count() == 0);
-        self.0.extract_if(.., is_orphan).collect()
+        self.0.extract_if(.., |it| it.is_orphan()).collect()
     }
 }
 
@@ -68,6 +67,11 @@ impl Loaded {
     fn new(path: &Path, original: Option<(Module, Weak<Image>)>) -> Result<Self> {
         let module = Module::assemble(&CString::new(std::fs::read(path)?)?)?;
         Ok(Self { path: path.into(), original, module })
+    }
+
+    /// Whether its original has been unloaded, whose handle may by now be another's.
+    fn is_orphan(&self) -> bool {
+        self.original.as_ref().is_some_and(|(_, image)| image.strong_count() == 0)
     }
 
     /// Points it at the original's variables. All its kernels are loaded now, while that is safe.

@@ -199,8 +199,12 @@ impl Allocations {
                 }
             }
         }
+        // A graph that is launched in a direct stream hops to one on the whole GPU.
+        if !self.initial.fence.is_whole_gpu() && self.initial.fence.is_short_of_streams() {
+            self.whole_gpu.fence.make_room_for_streams(self.initial.fence.streams(), idle);
+        }
         let short = state.fences.iter().filter(|it| it.is_short_of_streams());
-        short.for_each(|it| it.make_room_for_streams(idle));
+        short.for_each(|it| it.make_room_for_streams(0, idle));
         self.renew(state);
         let is_unused = |it: &Arc<Fence>| Arc::strong_count(it) == 1;
         let unused = state.fences.iter().filter(|it| is_unused(it)).count();

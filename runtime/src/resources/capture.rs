@@ -54,6 +54,13 @@ pub fn destroy(stream: Stream, call: impl FnOnce() -> Status) -> Status {
     call().and_so(|| captures.remove(key(stream)))
 }
 
+/// For a context that is about to end, with the captures in the streams that are `its_own`.
+pub fn forget(its_own: impl Fn(Stream) -> bool) {
+    let mut captures = CAPTURES.lock();
+    let ended = Vec::from_iter(captures.streams.iter().copied().filter(|it| its_own(it.0)));
+    ended.into_iter().for_each(|it| captures.remove(it));
+}
+
 /// Has `event` follow all the work in `stream`, as of [`record_postponed`]. To record it after each
 /// launch would make a launch take half as long again.
 pub fn postpone(event: Event, stream: Stream) -> Result<()> {

@@ -100,15 +100,20 @@ impl Fence {
     }
 
     pub fn is_short_of_streams(&self) -> bool {
-        self.streams.load(Relaxed) + SPARE_STREAMS > self.stream_room.load(Relaxed)
+        self.streams() + SPARE_STREAMS > self.stream_room.load(Relaxed)
     }
 
-    /// The driver keeps the room of streams that have been destroyed.
-    pub fn make_room_for_streams(&self, _: &Idle) {
-        let room = self.streams.load(Relaxed) + STREAMS_AT_A_TIME;
-        let streams = (0..STREAMS_AT_A_TIME).map_while(|_| self.create_stream(0).logged());
+    pub fn streams(&self) -> usize {
+        self.streams.load(Relaxed)
+    }
+
+    /// For the `expected` streams, and some more. The driver keeps the room of streams that have been
+    /// destroyed.
+    pub fn make_room_for_streams(&self, expected: usize, _: &Idle) {
+        let (count, present) = (expected + STREAMS_AT_A_TIME, self.streams());
+        let streams = (0..count).map_while(|_| self.create_stream(0).logged());
         Vec::from_iter(streams).into_iter().for_each(Stream::destroy);
-        self.stream_room.store(room, Relaxed);
+        self.stream_room.fetch_max(present + count, Relaxed);
     }
 
     fn create_stream(&self, priority: i32) -> Result<Stream> {

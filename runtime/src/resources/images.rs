@@ -11,13 +11,12 @@ use crate::settings::SETTINGS;
 
 static MODULES: Mutex<FxHashMap<Module, (Context, Arc<Image>)>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
-static LIBRARIES: Mutex<FxHashMap<Library, Entry>> =
+static LIBRARIES: Mutex<FxHashMap<Library, (Arc<Image>, Entry)>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 /// Nothing leads from a module to its library, and asking every library for its module would load
 /// them all. So only those are asked from which the program may have got the kernel.
 pub struct Entry {
-    image: Arc<Image>,
     /// The hashes of the names that it has asked for, unless it has had them all.
     asked: Option<FxHashSet<u64>>,
     /// What was loaded in its place, which the driver may read for as long as the library lasts.
@@ -42,23 +41,20 @@ pub fn note_module(module: Module, image: impl FnOnce() -> Image) {
 
 pub fn note_library(library: Library, twinned: Option<Vec<u8>>, image: impl FnOnce() -> Image) {
     if SETTINGS.is_some() {
-        let entry = Entry {
-            image: Arc::new(image()),
-            asked: Some(FxHashSet::default()),
-            _twinned: twinned,
-        };
-        LIBRARIES.lock().insert(library, entry);
+        let entry = Entry { asked: Some(FxHashSet::default()), _twinned: twinned };
+        let image = Arc::new(image());
+        LIBRARIES.lock().insert(library, (image, entry));
     }
 }
 
 pub fn note_kernel(library: Library, name: &[u8]) {
-    if let Some(Entry { asked: Some(asked), .. }) = LIBRARIES.lock().get_mut(&library) {
+    if let Some((_, Entry { asked: Some(asked), .. })) = LIBRARIES.lock().get_mut(&library) {
         asked.insert(FxBuildHasher.hash_one(name));
     }
 }
 
 pub fn note_all_kernels(library: Library) {
-    LIBRARIES.lock().entry(library).and_modify(|it| it.asked = None);
+    LIBRARIES.lock().entry(library).and_modify(|(_, it)| it.asked = None);
 }
 
 pub fn forget_module(module: Module) {
@@ -72,15 +68,15 @@ pub fn forget_modules(ended: Context) {
 
 /// What is returned must be kept until the driver has unloaded the library.
 pub fn forget_library(library: Library) -> Option<Entry> {
-    LIBRARIES.lock().remove(&library)
+    Some(LIBRARIES.lock().remove(&library)?.1)
 }
 
 /// That of a module of the current context, from which the program has got a `kernel`.
 pub fn find(module: Module, kernel: &str) -> Option<Arc<Image>> {
     let libraries = LIBRARIES.lock();
-    let likely = libraries.iter().filter(|(_, it)| it.may_have_given(kernel));
+    let likely = libraries.iter().filter(|(_, (_, it))| it.may_have_given(kernel));
     let mut likely = Vec::from_iter(
-        likely.map(|(&library, it)| (it.asked.is_none(), library, it.image.clone())),
+        likely.map(|(&library, (image, it))| (it.asked.is_none(), library, image.clone())),
     );
     drop(libraries);
     likely.sort_by_key(|&(is_guess, ..)| is_guess);

@@ -1,5 +1,6 @@
 //! A partition's view of the words that tenants share, from the host and from its GPU.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -32,12 +33,15 @@ pub struct SharedSignals {
     must_pace: AtomicBool,
     /// The bits of the share of recent time for which the GPU has been held.
     held_share: AtomicU32,
+    tenant: Arc<Tenant>,
 }
 
 impl SharedSignals {
-    pub fn new(tenant: &Tenant, gpu_index: usize) -> Result<Self> {
+    pub fn new(tenant: &Arc<Tenant>, gpu_index: usize) -> Result<Self> {
         // A mapping of its own, since the driver unpins one with the context that pinned it.
-        let all = Registry::open(tenant.registry.folder().into())?.signals;
+        let map = || Registry::open(tenant.registry.folder().into()).map(|it| it.signals);
+        let spare = tenant.spare_signals.lock().pop();
+        let all = spare.map_or_else(map, Ok)?;
         let (on_device, gpu): (Shared, _) = (cuda::share(all)?, &all.gpus[gpu_index]);
         Ok(Self {
             all,
@@ -50,6 +54,7 @@ impl SharedSignals {
             is_gated: false.into(),
             must_pace: false.into(),
             held_share: 0.into(),
+            tenant: tenant.clone(),
         })
     }
 
@@ -134,5 +139,6 @@ impl SharedSignals {
 impl Drop for SharedSignals {
     fn drop(&mut self) {
         cuda::unshare(self.all);
+        self.tenant.spare_signals.lock().push(self.all);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use smcc_abi::ledger;
 use smcc_abi::settings::{Routing, Settings, Terms};
-use smcc_registry::{Domain, Gpu, Holding, Lease, Registry, Request, TenantTable, View};
+use smcc_registry::{Domain, Gpu, Holding, Lease, Registry, Request, Signals, TenantTable, View};
 
 use super::ledger::Ledger;
 use super::legend::Legend;
@@ -26,6 +26,8 @@ pub struct Tenant {
     pub routing: Routing,
     pub ledger: Ledger,
     pub legend: Legend,
+    /// The mappings of partitions that have ended, for later ones.
+    pub(super) spare_signals: Mutex<Vec<&'static Signals>>,
     /// As it stood when this process joined. `--visible-sms partition` gives these sizes for as
     /// long as the program runs, since programs ask once.
     first: TenantTable,
@@ -94,6 +96,7 @@ impl Tenant {
             routing,
             ledger,
             legend,
+            spare_signals: Mutex::default(),
             first,
             lease: Mutex::new(Some(lease)),
         })

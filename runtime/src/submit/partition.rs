@@ -11,9 +11,11 @@ use crate::error::{Logged, Result};
 use crate::probes::Probes;
 use crate::resources::{
     Allocation, Fence, FenceStream, Kernel, Placement, Profile, ProgramStream, Resources,
-    StreamProxy, Tenant,
+    StreamProxy, Tenant, capture,
 };
 use crate::scheduler::Scheduler;
+
+const POLL: Duration = Duration::from_micros(100);
 
 /// Repeats a call of the program's, in the stream given.
 pub type StreamCall<'c> = &'c dyn Fn(Stream) -> Result<()>;
@@ -176,7 +178,13 @@ impl Partition {
 
     /// Waits for its work, and stops its threads.
     pub(super) fn close(&self) {
-        api::cuCtxSynchronize().logged();
+        // That would end a capture, which need not be this partition's.
+        if !capture::is_any() {
+            api::cuCtxSynchronize().logged();
+        }
+        while self.resources.is_busy() {
+            std::thread::sleep(POLL);
+        }
         self.scheduler.close();
         self.probes.close();
     }

@@ -2,13 +2,17 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
 use super::Partition;
-use crate::cuda::{Context, Device, Stream};
+use crate::cuda::{Context, Device, RelaxedCapture, Stream};
 use crate::error::{Logged, Result, warn};
 use crate::resources::Tenant;
+
+/// For how long a partition that is closed waits for other threads to let go of it.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// It is never held across a call to the driver.
 static TABLE: RwLock<Table> = RwLock::new(Table { slots: Vec::new(), bound: Vec::new() });
@@ -70,13 +74,29 @@ pub fn close(is_chosen: impl Fn(Key) -> bool, release: impl Fn(&Arc<Partition>))
         TABLE.write().bound.retain(|(_, it)| !Arc::ptr_eq(it, &partition));
         let context = partition.resources.context;
         let close = || {
+            let _relaxed = RelaxedCapture::begin();
             partition.close();
             release(&partition);
-            partition.resources.deferred.sweep();
-            drop(partition);
+            // A graph that has run in several partitions leaves what it used with the last.
+            all().iter().chain([&partition]).for_each(|it| it.resources.deferred.sweep());
+            drop_now(partition);
             Ok(())
         };
         context.enter(close).logged();
+    }
+}
+
+/// Another thread may be looking at it. It is leaked rather than left for that thread to drop,
+/// since its addresses and handles may by then be the program's.
+fn drop_now(mut partition: Arc<Partition>) {
+    let start = Instant::now();
+    while let Err(shared) = Arc::try_unwrap(partition) {
+        if start.elapsed() > PATIENCE {
+            log::warn!("a partition that has been closed is still in use, and is leaked");
+            return std::mem::forget(shared);
+        }
+        std::thread::yield_now();
+        partition = shared;
     }
 }
 

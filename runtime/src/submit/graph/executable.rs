@@ -228,7 +228,12 @@ impl ExecutableState {
     }
 
     fn note(&mut self, executable: Executable, partition: &Arc<Partition>, stream: Stream) {
-        let event = self.last.take().map_or_else(OwnedEvent::new, |it| Ok(it.event));
+        // An event is recorded only in its own context's streams.
+        let last = self
+            .last
+            .take()
+            .filter(|it| it.partition.resources.context == partition.resources.context);
+        let event = last.map_or_else(OwnedEvent::new, |it| Ok(it.event));
         let event = event.and_then(|it| it.record(stream).map(|()| it)).logged();
         self.last =
             event.map(|event| LastLaunch { executable, event, partition: partition.clone() });
