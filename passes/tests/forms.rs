@@ -223,11 +223,14 @@ fn no_twin_is_made_where_only_unrolling_tells_an_approximate_operations_operand(
         (".pragma \"nounroll\"; cvt.rn.f32.u32 g, a; setp.lt.u32 p, a, 1024;", "loop1"),
         ("cvt.rn.f32.u32 g, a; setp.lt.u32 p, a, size;", "loop1"),
         ("mov.f32 g, 3.0; setp.lt.u32 p, a, 1024;", "loop1"),
+        // Only the first turn has a constant.
+        ("neg.f32 g, f; ld.shared.f32 f, [flag]; setp.lt.u32 p, a, 8;", "declined_rounding"),
+        ("ld.shared.f32 h, [flag]; add.f32 f, f, h; neg.f32 g, f; setp.lt.u32 p, a, 8;", "loop1"),
         ("add.u32 b, a, t; cvt.rn.f32.u32 g, b; setp.lt.u32 p, a, 1024;", "loop1"),
     ];
     check(&cases, |turn| {
         format!(
-            "mov.u32 a, 0; more: {turn} ex2.approx.f32 h, g; st.shared.f32 [large], h;
+            "mov.u32 a, 0; mov.f32 f, 3.0; more: {turn} ex2.approx.f32 h, g; st.shared.f32 [large], h;
             add.u32 a, a, 1; @p bra more;"
         )
     });

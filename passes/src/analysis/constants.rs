@@ -16,25 +16,22 @@
 use std::mem::replace;
 
 use rustc_hash::FxHashSet;
-use smcc_ptx::{
-    Body, Class, FlowGraph, Instruction, Liveness, Loop, Loops, Meaning, Register, Uses,
-};
+use smcc_ptx::{Body, Class, FlowGraph, Instruction, Liveness, Meaning, Register, Uses};
 
 pub(crate) struct Constants<'c> {
     body: &'c Body<'c>,
-    graph: &'c FlowGraph,
     uses: &'c Uses,
     /// For each instruction, whether its results may depend on more than literals.
     varies: Vec<bool>,
     /// The nodes at whose start a register with several writers may have such a value.
     enters: FxHashSet<(Register, usize)>,
     /// The registers that are constant where an approximate operation reads them.
-    pub operands: Vec<Register>,
+    pub operands: FxHashSet<Register>,
 }
 
 impl<'c> Constants<'c> {
-    /// Gives nothing if no approximate operation reads a constant from a register.
-    pub fn find(body: &'c Body<'c>, graph: &'c FlowGraph, uses: &'c Uses) -> Option<Self> {
+    /// Gives nothing if no approximate operation reads a register.
+    pub fn find(body: &'c Body<'c>, graph: &FlowGraph, uses: &'c Uses) -> Option<Self> {
         let all = &body.instructions;
         let operand = |at: usize| Some((body.inputs(&all[at]).last()?.register()?, at));
         let approximate = (0..all.len()).filter(|&at| is_approximate(&all[at]));
@@ -76,8 +73,8 @@ impl<'c> Constants<'c> {
                 }
             }
         }
-        let operands = Vec::from_iter(operands.into_iter().map(|it| it.0));
-        (!operands.is_empty()).then_some(Self { body, graph, uses, varies, enters, operands })
+        let operands = FxHashSet::from_iter(operands.into_iter().map(|it| it.0));
+        Some(Self { body, uses, varies, enters, operands })
     }
 
     /// For a register that is live at the start of `node`.
@@ -100,37 +97,13 @@ impl<'c> Constants<'c> {
         self.operands.iter().any(|it| follows[it.index()])
     }
 
-    /// Whether an operand changes in a loop that ptxas may unroll in full. It knows the operand only
-    /// if it does, and that depends on the size of all the code around the loop.
-    fn depend_on_unrolling(&self) -> bool {
-        let Self { body, graph, uses, .. } = self;
-        let instructions = |node: usize| graph.nodes[node].instructions.clone();
-        let has_known_exit = |this: &Loop, node: usize| {
-            let guard = instructions(node).last().and_then(|at| body.instructions[at].guard);
-            graph.nodes[node].successors.iter().any(|&it| !this.contains(it))
-                && guard
-                    .is_some_and(|it| uses.writers(it.predicate).iter().any(|&at| !self.varies[at]))
-        };
-        let loops = Loops::new(graph);
-        let counted = loops.all.iter().filter(|this| {
-            !body.forbids_unrolling(instructions(this.head))
-                && this.nodes.iter().any(|&it| has_known_exit(this, it))
-        });
-        let steps = counted.flat_map(|it| &it.nodes).flat_map(|&it| instructions(it));
-        let results =
-            steps.filter(|&at| !self.varies[at]).flat_map(|at| body.writes(&body.instructions[at]));
-        self.depend_on(results.filter(|&it| uses.definition(it).is_none()))
+    /// Whether ptxas can know the results of an instruction.
+    pub fn gives_constant(&self, at: usize) -> bool {
+        !self.varies[at]
     }
 }
 
-/// Whether ptxas may know an approximate operation's operand in a function, and not in its copy.
-pub(crate) fn depend_on_unrolling(body: &Body<'_>, graph: &FlowGraph) -> bool {
-    graph.cyclic_nodes().contains(&true)
-        && body.instructions.iter().any(is_approximate)
-        && Constants::find(body, graph, &Uses::new(body)).is_some_and(|it| it.depend_on_unrolling())
-}
-
-fn is_approximate(instruction: &Instruction<'_>) -> bool {
+pub(crate) fn is_approximate(instruction: &Instruction<'_>) -> bool {
     instruction.opcode.class == Class::Arithmetic && instruction.opcode.has_any(&["approx", "full"])
 }
 

@@ -10,3 +10,4 @@ pub(crate) mod optix;
 pub(crate) mod parking;
 pub(crate) mod probe_code;
 pub(crate) mod turns;
+pub(crate) mod unrolling;

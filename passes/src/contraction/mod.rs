@@ -31,7 +31,7 @@ use smcc_ptx::{Body, Edits, FlowGraph, FunctionKind, Instruction, Span};
 use self::unpredictable::Unpredictable;
 use self::uses::Term;
 use self::verdict::Verdicts;
-use crate::analysis::constants;
+use crate::analysis::unrolling;
 
 /// Of the registers that pins declare.
 pub(crate) const PREFIX: &str = "%smcc_pinned";
@@ -44,7 +44,7 @@ impl Pins {
         graph: &FlowGraph,
         kind: FunctionKind,
     ) -> Result<Self, Unpredictable> {
-        if constants::depend_on_unrolling(body, graph) {
+        if unrolling::may_fold(body, graph) {
             return Err(Unpredictable);
         }
         let Verdicts { fused, rounded } = verdict::find(body, graph, kind)?;

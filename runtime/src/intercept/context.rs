@@ -71,8 +71,7 @@ fn end(owner: Owner) {
         |key: Key| key.owner == owner,
         |partition| {
             let Resources { context, allocations, .. } = &*partition.resources;
-            let own = [*context, allocations.initial.fence.context];
-            capture::forget(|stream| stream.context().is_ok_and(|it| own.contains(&it)));
+            capture::forget([*context, allocations.initial.fence.context]);
             graph::release(partition);
             quota::forget(*context);
             images::forget_modules(*context);

@@ -59,7 +59,8 @@ hooks! {
     };
     cuLibraryUnload: fn(library: Library) => |real, _| {
         let entry = images::forget_library(library);
-        forget_kernels(|cache| entry.as_ref().is_none_or(|it| cache.knows_any(|name| it.may_have_given(name))));
+        let named = entry.as_ref().filter(|it| !it.has_given_all());
+        forget_kernels(|cache| named.is_none_or(|it| cache.knows_any(|name| it.may_have_given(name))));
         real(library)
     };
 }

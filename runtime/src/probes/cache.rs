@@ -136,7 +136,8 @@ impl ProbeCache {
     /// For a module that has `kernel`.
     fn answer(&mut self, resources: &Resources, module: Module, kernel: &str) -> Answered {
         // The handle may have been that of another module, whose image has gone with it.
-        if let Some(known) = self.answers.get(&module).filter(|it| it.0.strong_count() > 0) {
+        let holds = |(image, _): &&Answered| image.strong_count() > 0 || image.ptr_eq(&Weak::new());
+        if let Some(known) = self.answers.get(&module).filter(holds) {
             return known.clone();
         }
         let names = module.functions().logged().into_iter().flatten().flat_map(Function::name);

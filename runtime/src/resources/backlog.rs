@@ -104,7 +104,9 @@ impl Backlog {
 
     /// Whether the context may have work, whoever has submitted it. After a fault it has none.
     pub fn may_have_work(&self) -> bool {
-        if self.mark(&self.now) { self.now.is_pending() } else { capture::is_any() }
+        let ask =
+            || Ok(if self.mark(&self.now) { self.now.is_pending() } else { capture::is_any() });
+        self.context.enter(ask) == Ok(true)
     }
 
     /// Waits for as long as the context's work moves, and the caller `is_wanting`.

@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use crate::cuda::{Event, Status, Stream};
+use crate::cuda::{Context, Event, Status, Stream};
 use crate::error::{Logged, Result};
 
 static CAPTURES: Mutex<Captures> =
@@ -14,10 +14,12 @@ static CAPTURES: Mutex<Captures> =
 /// Whether that lists any stream.
 static IS_ANY: AtomicBool = AtomicBool::new(false);
 
+/// A per-thread stream comes with its thread.
+type Key = (Stream, Option<ThreadId>);
+
 struct Captures {
-    /// Those in which a capture has begun, or is about to. A per-thread stream comes with its
-    /// thread.
-    streams: Vec<(Stream, Option<ThreadId>)>,
+    /// Those in which a capture has begun, or is about to.
+    streams: Vec<(Key, Context)>,
     /// Events that are yet to be recorded in their streams.
     postponed: Vec<(Event, Stream)>,
 }
@@ -34,15 +36,15 @@ pub fn unless_any<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// `call` may begin or end a capture in `stream`.
 pub fn change(stream: Stream, call: impl FnOnce() -> Status) -> Status {
-    let key = key(stream);
+    let (key, context) = (key(stream), stream.context().unwrap_or_default());
     let mut captures = CAPTURES.lock();
     captures.record_postponed();
-    captures.streams.push(key);
+    captures.streams.push((key, context));
     IS_ANY.store(true, SeqCst);
     drop(captures);
     let status = call();
     if !stream.is_capturing() {
-        CAPTURES.lock().remove(key);
+        CAPTURES.lock().remove(|it| it.0 == key);
     }
     status
 }
@@ -51,14 +53,12 @@ pub fn change(stream: Stream, call: impl FnOnce() -> Status) -> Status {
 pub fn destroy(stream: Stream, call: impl FnOnce() -> Status) -> Status {
     let mut captures = CAPTURES.lock();
     captures.record_postponed();
-    call().and_so(|| captures.remove(key(stream)))
+    call().and_so(|| captures.remove(|it| it.0 == key(stream)))
 }
 
-/// For a context that is about to end, with the captures in the streams that are `its_own`.
-pub fn forget(its_own: impl Fn(Stream) -> bool) {
-    let mut captures = CAPTURES.lock();
-    let ended = Vec::from_iter(captures.streams.iter().copied().filter(|it| its_own(it.0)));
-    ended.into_iter().for_each(|it| captures.remove(it));
+/// For contexts that are about to end, with their captures.
+pub fn forget(contexts: [Context; 2]) {
+    CAPTURES.lock().remove(|it| contexts.contains(&it.1));
 }
 
 /// Has `event` follow all the work in `stream`, as of [`record_postponed`]. To record it after each
@@ -80,8 +80,8 @@ pub fn record_postponed() {
 }
 
 impl Captures {
-    fn remove(&mut self, key: (Stream, Option<ThreadId>)) {
-        self.streams.retain(|it| *it != key);
+    fn remove(&mut self, has_ended: impl Fn(&(Key, Context)) -> bool) {
+        self.streams.retain(|it| !has_ended(it));
         IS_ANY.store(!self.streams.is_empty(), SeqCst);
     }
 
@@ -93,6 +93,6 @@ impl Captures {
     }
 }
 
-fn key(stream: Stream) -> (Stream, Option<ThreadId>) {
+fn key(stream: Stream) -> Key {
     (stream, stream.is_per_thread().then(|| thread::current().id()))
 }

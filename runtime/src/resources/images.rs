@@ -24,6 +24,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn has_given_all(&self) -> bool {
+        self.asked.is_none()
+    }
+
     /// Whether the program may have got a kernel of this name from the library.
     pub fn may_have_given(&self, kernel: &str) -> bool {
         let hash = FxBuildHasher.hash_one(kernel.as_bytes());
