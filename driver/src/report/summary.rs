@@ -127,6 +127,13 @@ mod tests {
 
     use super::*;
 
+    fn report(counters: &[u64], records: impl Iterator<Item = Record>) -> Report {
+        let mut ledger = Vec::from_iter(counters.iter().flat_map(|it| it.to_ne_bytes()));
+        ledger.resize(ledger::COUNTER_BYTES, 0);
+        records.for_each(|it| serde_json::to_writer(&mut ledger, &it).unwrap());
+        Report::new(&ledger)
+    }
+
     #[test]
     fn a_gpu_has_one_line_however_often_it_was_resized_and_every_escape_is_warned_of() {
         let sizes = [(64, 64), (17, 20), (33, 36), (64, 64)].map(|(sms, fence_sms)| {
@@ -142,12 +149,7 @@ mod tests {
                     }
                 },
             );
-        let mut ledger = [2_u64, 0, 5, 7].map(u64::to_ne_bytes).concat();
-        ledger.resize(ledger::COUNTER_BYTES, 0);
-        for record in sizes.iter().chain(&counters) {
-            serde_json::to_writer(&mut ledger, record).unwrap();
-        }
-        let summary = Report::new(&ledger).to_string();
+        let summary = report(&[2, 0, 5, 7], sizes.into_iter().chain(counters)).to_string();
         let [gpu, resident, immovable] = Vec::from_iter(summary.lines())[..] else {
             panic!("{summary}");
         };
@@ -173,13 +175,9 @@ mod tests {
                 counts: Miss { kernel: kernel.into(), why: why.into() },
             },
         );
-        let mut ledger = [4_u64, 0, 5, 10, 4, 1].map(u64::to_ne_bytes).concat();
-        ledger.resize(ledger::COUNTER_BYTES, 0);
-        for record in misses.into_iter().chain([Record::Counter { slot: 2, counts: probed }]) {
-            serde_json::to_writer(&mut ledger, &record).unwrap();
-        }
+        let records = misses.into_iter().chain([Record::Counter { slot: 2, counts: probed }]);
         assert_eq!(
-            Report::new(&ledger).unprobed_summary(),
+            report(&[4, 0, 5, 10, 4, 1], records).unprobed_summary(),
             "smcc: warning: the maps cover 5 of the 20 chosen launches (25%)\n\
              smcc: warning: b and 1 more: 14 launches were not probed: no PTX\n\
              smcc: warning: d: 1 launches were not probed: too large\n"

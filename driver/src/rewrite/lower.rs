@@ -45,8 +45,11 @@ pub fn run(Arguments { input, gpu }: &Arguments) -> Result<()> {
     let (name, gpu) = (&input.display().to_string(), gpu.as_deref());
     let bytes = read::file(input, MAX_BYTES)?;
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(&bytes);
-    let version = assemblers_version().unwrap_or(ir::NEWEST_VERSION);
-    let library = || libdevice().map_err(|error| format!("{error:#}").into());
+    let version = &|| assemblers_version().unwrap_or(ir::NEWEST_VERSION);
+    let library = || {
+        let toolkit = toolkit().context("libdevice comes with the CUDA toolkit");
+        toolkit.and_then(|it| libdevice(&it)).map_err(|error| format!("{error:#}").into())
+    };
     let ptx = match ir::lower(bytes, ir::Options { name, gpu, version, libdevice: &library }) {
         Err(error) if error.is::<ir::Unreadable>() => with_nvvm(name, bytes, gpu)
             .map_err(|why| anyhow!("{error}\nNor can libNVVM compile it: {why:#}"))?,
@@ -56,8 +59,8 @@ pub fn run(Arguments { input, gpu }: &Arguments) -> Result<()> {
 }
 
 fn with_nvvm(name: &str, module: &[u8], gpu: Option<&str>) -> Result<String> {
-    let library = toolkit().context("it comes with the CUDA toolkit")?;
-    nvvm::compile(&library, (name, module), &libdevice()?, gpu.unwrap_or(ir::DEFAULT_GPU))
+    let toolkit = &toolkit().context("it comes with the CUDA toolkit")?;
+    nvvm::compile(toolkit, (name, module), &libdevice(toolkit)?, gpu.unwrap_or(ir::DEFAULT_GPU))
 }
 
 /// The newest PTX ISA that the toolkit's ptxas takes.
@@ -68,8 +71,8 @@ fn assemblers_version() -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-fn libdevice() -> Result<Vec<u8>> {
-    let path = toolkit().context("libdevice comes with the CUDA toolkit")?.join(LIBDEVICE);
+fn libdevice(toolkit: &Path) -> Result<Vec<u8>> {
+    let path = toolkit.join(LIBDEVICE);
     fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
 }
 

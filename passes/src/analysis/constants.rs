@@ -33,9 +33,8 @@ impl<'c> Constants<'c> {
     /// Gives nothing if no approximate operation reads a register.
     pub fn find(body: &'c Body<'c>, graph: &FlowGraph, uses: &'c Uses) -> Option<Self> {
         let all = &body.instructions;
-        let operand = |at: usize| Some((body.inputs(&all[at]).last()?.register()?, at));
-        let approximate = (0..all.len()).filter(|&at| is_approximate(&all[at]));
-        let mut operands = FxHashSet::from_iter(approximate.filter_map(operand));
+        let operand = |at: usize| Some((approximate_operand(body, &all[at])?, at));
+        let mut operands = FxHashSet::from_iter((0..all.len()).filter_map(operand));
         operands.retain(|it| !uses.writers(it.0).is_empty());
         if operands.is_empty() {
             return None;
@@ -103,8 +102,14 @@ impl<'c> Constants<'c> {
     }
 }
 
-pub(crate) fn is_approximate(instruction: &Instruction<'_>) -> bool {
-    instruction.opcode.class == Class::Arithmetic && instruction.opcode.has_any(&["approx", "full"])
+/// The register that holds the operand of an approximate operation, or its divisor.
+pub(crate) fn approximate_operand(
+    body: &Body<'_>,
+    instruction: &Instruction<'_>,
+) -> Option<Register> {
+    let opcode = instruction.opcode;
+    let is_approximate = opcode.class == Class::Arithmetic && opcode.has_any(&["approx", "full"]);
+    is_approximate.then(|| body.inputs(instruction).last()?.register()).flatten()
 }
 
 /// Whether its results depend on more than literals, whatever is written to its registers.

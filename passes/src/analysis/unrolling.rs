@@ -9,11 +9,12 @@
 use rustc_hash::FxHashMap;
 use smcc_ptx::{Body, FlowGraph, Loop, Loops, Register, Term, Uses};
 
-use super::constants::{Constants, always_varies, is_approximate};
+use super::constants::{Constants, always_varies, approximate_operand};
 
 /// Whether ptxas may work out an approximate operation in a function, and not in its copy.
 pub(crate) fn may_fold(body: &Body<'_>, graph: &FlowGraph) -> bool {
-    if !graph.cyclic_nodes().contains(&true) || !body.instructions.iter().any(is_approximate) {
+    let has_operand = |it| approximate_operand(body, it).is_some();
+    if !graph.cyclic_nodes().contains(&true) || !body.instructions.iter().any(has_operand) {
         return false;
     }
     let uses = &Uses::new(body);
@@ -64,9 +65,8 @@ impl Function<'_> {
             };
             let is_fixed = |it| uses.definition(it).is_some_and(|at| constants.gives_constant(at));
             let inputs = || body.inputs(instruction).iter().filter_map(Term::register);
-            let operand = body.inputs(instruction).last().and_then(Term::register);
-            let folds = is_approximate(instruction)
-                && operand.is_some_and(|it| follows(&it) && !constants.operands.contains(&it));
+            let folds = approximate_operand(body, instruction)
+                .is_some_and(|it| follows(&it) && !constants.operands.contains(&it));
             let passes_on = !always_varies(body, uses, instruction)
                 && inputs().any(|it| follows(&it))
                 && inputs().all(|it| follows(&it) || is_fixed(it));

@@ -35,8 +35,9 @@ pub struct Options<'o> {
     pub name: &'o str,
     /// Such as `sm_90a`, for a module that names none.
     pub gpu: Option<&'o str>,
-    /// Of the PTX ISA, for a module that names none. Its inline assembly may need any.
-    pub version: (u32, u32),
+    /// Gives the version of the PTX ISA. It is called only for a module that names none, whose inline
+    /// assembly may need any.
+    pub version: &'o dyn Fn() -> (u32, u32),
     /// Gives the bitcode of libdevice. It is called only for a module that uses that.
     pub libdevice: &'o dyn Fn() -> Result<Vec<u8>>,
 }
@@ -60,9 +61,10 @@ pub fn lower(input: &[u8], options: Options<'_>) -> Result<String> {
             }
             (named, asked) => named.or(asked).unwrap_or(DEFAULT_GPU),
         };
-        let (major, minor) = options.version.min(NEWEST_VERSION);
-        let features = features.filter(|it| it.contains("+ptx"));
-        let features = features.unwrap_or_else(|| format!("+ptx{major}{minor}"));
+        let features = features.filter(|it| it.contains("+ptx")).unwrap_or_else(|| {
+            let (major, minor) = (options.version)().min(NEWEST_VERSION);
+            format!("+ptx{major}{minor}")
+        });
         let nvptx = Nvptx::new(&module, (gpu, &features), OptimizationLevel::Aggressive)?;
         libdevice::run(&context, &module, options.libdevice)?;
         inline::run(&module);

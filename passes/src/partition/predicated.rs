@@ -310,7 +310,8 @@ pub(super) fn untyped(body: &Body<'_>, register: Register) -> Option<&'static st
 /// others.
 pub(super) fn can_copy(body: &Body<'_>, instruction: &Instruction<'_>) -> bool {
     let opcode = instruction.opcode;
-    let moved = opcode.bytes().filter(|_| matches!(opcode.class, Class::Load | Class::Store));
+    let moved =
+        matches!(opcode.class, Class::Load | Class::Store).then(|| opcode.bytes()).flatten();
     let is_too_wide = |it: &Variable<'_>| {
         it.element.starts_with(".f") && moved.is_some_and(|bytes| u64::from(bytes) < it.bytes)
     };

@@ -82,7 +82,8 @@ impl Registry {
         table.tenants.retain(|it| self.is_leased_or_delete(it.id));
         let result = change(&mut table)?;
         table.divide();
-        if table != before {
+        let is_changed = table != before;
+        if is_changed {
             table.advance_generations(&before);
             for tenant in table.tenants.iter().filter(|it| before.tenant(it.id).is_none()) {
                 self.signals.gpus.iter().for_each(|it| it.activity[tenant.slot].clear());
@@ -92,7 +93,7 @@ impl Registry {
         // The last editor may have been killed between the two.
         let is_behind =
             |it: &Tenant| self.signals.generations[it.slot].load(SeqCst) != it.generation;
-        if table != before || table.tenants.iter().any(is_behind) {
+        if is_changed || table.tenants.iter().any(is_behind) {
             self.announce(&table);
         }
         Ok(result)

@@ -98,7 +98,6 @@ impl Reserver {
         let is_latency = view.class == Class::Latency;
         if !self.was_latency.swap(is_latency, Relaxed) && is_latency {
             // The work that it has queued may be behind gates.
-            let _relaxed = RelaxedCapture::begin();
             *self.awaited.lock() =
                 OwnedEvent::new().logged().filter(|it| self.resources.backlog.mark(it));
         }

@@ -59,7 +59,7 @@ fn copies(
     };
     // ptxas would know it in the next copy, and might then fold or fuse what it does not in the loop.
     let carries_constant = |it: &Instruction<'_>| {
-        gives_constant(kernel, it, MOST_STEPS)
+        is_known_in_any_turn(kernel, it, MOST_STEPS)
             && body.writes(it).any(|it| liveness.of(it).contains(&this.head))
     };
     let turns = (LEAST_INSTRUCTIONS / instructions.len()).min(MOST_TURNS);
@@ -91,14 +91,14 @@ fn copies(
 }
 
 /// Whether its results may be known whatever a turn has started with.
-fn gives_constant(
+fn is_known_in_any_turn(
     kernel @ Kernel { body, uses, .. }: &Kernel<'_>,
     instruction: &Instruction<'_>,
     steps: u32,
 ) -> bool {
     let is_constant = |register| {
         let definition = uses.definition(register).map(|at| &body.instructions[at]);
-        definition.is_some_and(|it| steps == 0 || gives_constant(kernel, it, steps - 1))
+        definition.is_some_and(|it| steps == 0 || is_known_in_any_turn(kernel, it, steps - 1))
     };
     !always_varies(body, uses, instruction)
         && (cancels(body, instruction)
