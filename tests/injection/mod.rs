@@ -152,12 +152,22 @@ impl Outcome {
     /// That so many launches of `kernel` were not probed, for a reason that has `why` in it.
     #[track_caller]
     fn assert_unprobed(&self, kernel: &str, count: u64, why: &str) {
-        let is_it = |line: &str| line.contains("launches were not probed: ") && line.contains(why);
-        assert!(self.stderr.lines().any(is_it), "{}", self.stderr);
-        let is_it = |it: &Value| {
+        let rows = self.report["unprobed"].as_array().unwrap();
+        let is_it = |it: &&Value| {
             it["name"] == kernel && it["count"] == count && it["why"].to_string().contains(why)
         };
-        assert!(self.report["unprobed"].as_array().unwrap().iter().any(is_it), "{}", self.report);
+        let why = &rows.iter().find(is_it).unwrap_or_else(|| panic!("{}", self.report))["why"];
+        // Kernels with one cause share a warning.
+        let alike = Vec::from_iter(rows.iter().filter(|it| it["why"] == *why));
+        let total: u64 = alike.iter().map(|it| it["count"].as_u64().unwrap()).sum();
+        let kernels = match alike.len() - 1 {
+            0 => kernel.to_owned(),
+            more => format!("{} and {more} more", alike[0]["demangled"].as_str().unwrap()),
+        };
+        let why = why.as_str().unwrap();
+        let warning =
+            format!("smcc: warning: {kernels}: {total} launches were not probed: {why}\n");
+        assert!(self.stderr.contains(&warning), "{warning}{}", self.stderr);
     }
 }
 
